@@ -1,0 +1,109 @@
+import numpy as np
+import pytest
+from sklearn.exceptions import ConvergenceWarning
+
+import tnbayes as tb
+from tests import strict_cupy
+from tests.helpers import assert_close, normal, rmse, table
+from tnbayes.features import Polynomial
+from tnbayes.inference import MeanField, Structured
+
+families = pytest.mark.parametrize("family", [MeanField, Structured])
+unconverged = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+
+def model(inference, **settings):
+    return tb.BTNRegressor(**{"features": Polynomial(10), "inference": inference, "random_state": 0, **settings})
+
+
+@families
+@pytest.mark.parametrize("seed", range(3))
+def test_a_pure_interaction_does_not_collapse(family, seed):
+    X = normal(1500, 5, seed=seed)
+    f = X[:, :3].prod(axis=1)
+    fitted = model(family(), random_state=seed).fit(X[:1000], f[:1000] + 0.1 * normal(1000))
+    assert rmse(fitted.predict(X[1000:]), f[1000:]) < 0.15
+
+
+@unconverged
+@families
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_hundred_columns_train(family, dtype):
+    X = normal(2500, 100)
+    f = X @ normal(100) / 10
+    fitted = model(family(max_iter=500), dtype=dtype).fit(X[:2000], f[:2000] + 0.1 * normal(2000))
+    assert rmse(fitted.predict(X[2000:]), f[2000:]) < 0.35 * f.std()
+
+
+@unconverged
+def test_the_sampled_gradient_learns_too():
+    X, y, f = table()
+    assert rmse(model(Structured(gradient="sampled", max_iter=600), rank=4).fit(X, y).predict(X), f) < 0.15
+
+
+@families
+def test_one_column_gives_the_conjugate_posterior(family):
+    """With one component and an orthonormal basis, both families hold the exact posterior."""
+    x = normal(30, 1)
+    y = x[:, 0] ** 3 + normal(30)
+    plain = Polynomial(4, unit_norm=False)
+    fitted = model(family(prior_scale=0.7, tol=1e-5), rank=1, features=plain, noise=1.5).fit(x, y)
+    phi, fit = fitted.features_[0].transform(x[:, 0]) * fitted._fit.weights, fitted._fit
+    precision = phi.T @ phi / fit.noise_std**2 + np.eye(4) / 0.7**2
+    right = phi.T @ ((y - y.mean()) / y.std() - fit.intercept) / fit.noise_std**2 + np.eye(4)[0] / 0.7**2
+    assert fitted.noise_ == pytest.approx(1.5)
+    assert_close(fit.mean.ravel(), np.linalg.solve(precision, right), 0.01)
+    assert_close(fit.variance.ravel(), np.diag(np.linalg.inv(precision)), 0.01)
+
+
+@unconverged
+def test_the_structured_posterior_and_its_elbo():
+    X, y, _ = table(128)
+    fitted = model(Structured(mean_rank=4, prior_scale=0.5, max_iter=3000), rank=2, features=Polynomial(5), noise=0.3)
+    q = fitted.fit(X, y).posterior_
+    assert isinstance(q, tb.TensorNormal)
+    assert q.shape == (5, 2, 3)
+    prior_mean = (None, [factor[:, 4:] for factor in q.mean.factors])
+    kl = tb.kl_divergence(q, tb.TensorNormal(prior_mean, [np.full(5, 0.25), np.ones(2), np.ones(3)]))
+    mean, std = fitted.predict(X, return_std=True)
+    log_likelihood = -0.5 * np.mean(((y - mean) ** 2 + std**2) / 0.09 - 1 + np.log(2 * np.pi * 0.09 / y.var()))
+    elbo = log_likelihood - (kl + fitted._fit.weights @ fitted._fit.weights / 2) / 128
+    assert fitted.history_["elbo"][-1] == pytest.approx(elbo, abs=2e-3)
+
+
+def test_stopping_early_warns():
+    with pytest.warns(ConvergenceWarning, match="Raise max_iter"):
+        fitted = model(Structured(max_iter=3)).fit(*table()[:2])
+    assert (fitted.history_.converged, fitted.history_.n_iter) == (False, 3)
+
+
+def test_a_divergence_is_an_error():
+    with pytest.raises(FloatingPointError, match="learning_rate"):
+        model(Structured(learning_rate=1e6), dtype="float32").fit(*table()[:2])
+
+
+@unconverged
+def test_steps_never_synchronise(strict):
+    syncs = []
+    for batch_size in (40, 10):  # the same 100 rounds, of 1 step and of 4
+        strict_cupy.counts.clear()
+        with tb.use_backend("cupy"):
+            model(Structured(batch_size=batch_size, max_iter=10), rank=2).fit(*table()[:2])
+        syncs.append(strict_cupy.counts["sync"])
+    assert syncs[0] == syncs[1] < 120
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"mean_rank": 0},
+        {"batch_size": 0},
+        {"learning_rate": -1},
+        {"max_iter": 0},
+        {"prior_scale": 0},
+        {"gradient": "x"},
+    ],
+)
+def test_a_bad_setting_is_named(setting):
+    with pytest.raises(ValueError, match=next(iter(setting))):
+        model(Structured(**setting)).fit(*table()[:2])

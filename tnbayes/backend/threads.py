@@ -1,0 +1,108 @@
+"""CPU threads for kernels that release the GIL.
+
+Each job has a pool of its own, so jobs may run in several threads at once and after a fork. Numba's own thread pools
+abort the process in one case or the other.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any, Self, TypeVar
+
+from joblib import cpu_count
+from threadpoolctl import ThreadpoolController
+
+from tnbayes import checks
+
+Result = TypeVar("Result")
+
+
+class Workers:
+    """A `with` block in which `map` runs on `n_jobs` threads and BLAS on one, so that the two do not compete."""
+
+    def __init__(self, n_jobs: int | None = None) -> None:
+        self.count = thread_count(n_jobs)
+        self._pool = ThreadPoolExecutor(max(1, self.count - 1), "tnbayes")
+
+    def __enter__(self) -> Self:
+        _blas.hold()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        try:
+            self._pool.shutdown(cancel_futures=True)
+        finally:
+            _blas.release()
+
+    def map(self, function: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
+        """`function` of each item, in order. The calling thread takes a share of the items."""
+        pending = list(enumerate(items))[::-1]
+        results: list[Any] = [None] * len(pending)
+
+        def work() -> None:
+            try:
+                while True:
+                    try:
+                        index, item = pending.pop()
+                    except IndexError:
+                        return
+                    results[index] = function(item)
+            finally:
+                pending.clear()  # after an error or Ctrl-C, the other threads start nothing new
+
+        helpers = [self._pool.submit(work) for _ in range(min(self.count, len(pending)) - 1)]
+        work()
+        for helper in helpers:
+            helper.result()
+        return results
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """None is every core, within the limit that joblib or the user sets in OMP_NUM_THREADS; -1 is every core."""
+    if n_jobs is None:
+        limit = os.environ.get("OMP_NUM_THREADS", "")
+        return min(_cores(), int(limit) or 1) if limit.isdigit() else _cores()
+    if checks.integer("n_jobs", n_jobs, -(2**31)) == 0:
+        raise ValueError("n_jobs must not be 0: give a number of threads, or None for all cores.")
+    return n_jobs if n_jobs > 0 else max(1, _cores() + 1 + n_jobs)
+
+
+_cores = cache(cpu_count)
+
+
+class _BlasLimit:
+    """Holds BLAS to one thread while any job runs. The setting is process-wide, so the last job restores it."""
+
+    def __init__(self) -> None:
+        self._lock, self._jobs = threading.Lock(), 0
+        self._controller: Any = None
+        self._limit: Any = None
+
+    def hold(self) -> None:
+        with self._lock:
+            if self._jobs == 0:
+                if self._controller is None:
+                    import scipy.linalg  # noqa: F401  (a controller sees only the libraries loaded before it)
+
+                    self._controller = ThreadpoolController()
+                self._limit = self._controller.limit(limits=1, user_api="blas")
+            self._jobs += 1
+
+    def release(self) -> None:
+        with self._lock:
+            self._jobs -= 1
+            if self._jobs == 0:
+                self._limit.restore_original_limits()
+
+    def forget_jobs(self) -> None:
+        """In a forked child, whose parent's jobs are not running."""
+        if self._jobs:
+            self._limit.restore_original_limits()
+        self._lock, self._jobs = threading.Lock(), 0
+
+
+_blas = _BlasLimit()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_blas.forget_jobs)

@@ -1,0 +1,41 @@
+"""Checks of scalar arguments. Each returns the value, or raises an error that names the argument and the cure."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+
+def integer(name: str, value: Any, minimum: int = 1) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool):
+        raise TypeError(f"{name} must be an integer, got {value!r} ({type(value).__name__}).")
+    if int(value) < minimum:
+        raise ValueError(f"{name} must be at least {minimum}, got {value}.")
+    return int(value)
+
+
+def positive(name: str, value: Any, *, or_zero: bool = False) -> float:
+    if not isinstance(value, Real) or isinstance(value, bool):
+        raise TypeError(f"{name} must be a number, got {value!r} ({type(value).__name__}).")
+    if not (0 < float(value) < math.inf or (or_zero and value == 0)):
+        raise ValueError(f"{name} must be finite and {'not negative' if or_zero else 'positive'}, got {value}.")
+    return float(value)
+
+
+def probability(name: str, value: Any) -> float:
+    if positive(name, value) >= 1:
+        raise ValueError(f"{name} must lie between 0 and 1 (0.95 for 95%), got {value}.")
+    return float(value)
+
+
+def choice(name: str, value: Any, options: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}; got {value!r}.")
+    return value
+
+
+def mode(value: Any, order: int) -> int:
+    """A mode of a tensor of the given order, counted from the end if negative."""
+    if integer("mode", value, -order) >= order:
+        raise ValueError(f"mode {value} does not exist in a tensor of order {order}: modes count from 0.")
+    return int(value) % order

@@ -1,0 +1,78 @@
+"""The course of a mini-batch optimisation: its batches, its learning rate, and when it stops."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from tnbayes.backend import Stream
+from tnbayes.fitting import History, progress_bar
+from tnbayes.kernels.formulas import adam_rates
+
+_DEFAULT_STEPS, _DEFAULT_EPOCHS = 300_000, 20  # with max_iter=None, the limit is the larger of the two
+_WARM_UP_STEPS, _ROUND_STEPS = 3000, 200
+_ROUND_WORK = 2e10  # multiply-adds: Ctrl-C is heard between rounds
+
+
+@dataclass
+class Schedule:
+    """Rounds of Adam steps: a warm-up, a climb at the full learning rate, and a cool-down in which it falls to 0.
+
+    The climb ends when the score over its latest fifth is less than `tol` above that over the fifth before. The
+    cool-down takes the last quarter of all steps; if the limit of `max_iter` forces it, the fit has not converged.
+    Iterate for each round's batches and rates, and append its score to `scores`.
+    """
+
+    n_rows: int
+    batch_size: int
+    work_per_step: float
+    learning_rate: float
+    max_iter: int | None
+    tol: float
+    stream: Stream
+    verbose: bool | None
+
+    def __post_init__(self) -> None:
+        limit = -(-(self.max_iter or _DEFAULT_EPOCHS) * self.n_rows // self.batch_size)
+        self._end = limit if self.max_iter else max(limit, _DEFAULT_STEPS)
+        self._round = int(max(1, min(_ROUND_STEPS, self._end // 100, _ROUND_WORK // self.work_per_step)))
+        self._warm_up, self._steps, self._converged = min(_WARM_UP_STEPS, self._end // 4), 0, False
+        self._epochs: list[float] = []
+        self.scores: list[float] = []
+
+    @property
+    def warmth(self) -> float:
+        """From 0 to 1 over the warm-up, and 1 after it."""
+        return min(1.0, (self._steps + 1) / (self._warm_up + 1))
+
+    def __iter__(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        generator, queue = self.stream.host(), np.empty(0, np.intp)
+        with progress_bar(self.max_iter, "epoch", self.verbose) as bar:
+            while self._steps < self._end:
+                n_steps = min(self._round, self._end - self._steps)
+                # Batches run on across the end of an epoch, so that all have the same size.
+                if (short := n_steps * self.batch_size - len(queue)) > 0:
+                    epochs = np.tile(np.arange(self.n_rows), (-(-short // self.n_rows), 1))
+                    queue = np.concatenate([queue, generator.permuted(epochs, axis=1, out=epochs).ravel()])
+                rows, queue = np.split(queue, [n_steps * self.batch_size])
+                cooling = np.minimum(1, 4 * (1 - (self._steps + np.arange(n_steps)) / self._end))
+                yield rows.reshape(n_steps, -1), cooling * adam_rates(self.learning_rate, self._steps, n_steps)
+                self._steps += n_steps
+                self._epochs.append(self._steps * self.batch_size / self.n_rows)
+                bar.update(int(self._epochs[-1]) - bar.n)
+                if not self._converged and 4 * self._steps <= 3 * self._end and self._has_levelled():
+                    self._converged, self._end = True, self._steps * 4 // 3
+
+    def history(self, score: str, **traces: np.ndarray) -> History:
+        n_iter = min(self.max_iter or np.inf, np.ceil(self._epochs[-1]))
+        reason = f"The {score} rose by less than tol={self.tol:g}."
+        if not self._converged:
+            reason = f"The {score} had not levelled off after {n_iter:.0f} epochs. Raise max_iter or learning_rate."
+        traces = {"epoch": np.array(self._epochs), score: np.array(self.scores), **traces}
+        return History(int(n_iter), self._converged, reason, traces)
+
+    def _has_levelled(self) -> bool:
+        window = max(5, _ROUND_STEPS * 2 // self._round, len(self.scores) // 5)
+        if self._steps - 2 * window * self._round < self._warm_up:
+            return False
+        return bool(np.mean(self.scores[-window:]) - np.mean(self.scores[-2 * window : -window]) < self.tol)

@@ -1,0 +1,97 @@
+"""Checking a user's table, target and weights, and fitting a feature map to each column."""
+
+import copy
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_array, column_or_1d, validate_data
+
+from tnbayes.backend import Array, as_float, move, namespace, row_blocks, to_numpy
+from tnbayes.features import FeatureMap
+
+
+def check_table(model: Any, table: Any, *, reset: bool) -> Array:
+    """The table as a finite (N, P) array, on its own device. `reset` records its columns; otherwise they must match."""
+    xp = namespace(table)
+    if xp is np:
+        if np.ma.isMaskedArray(table):
+            table = np.ma.filled(table.astype(float), np.nan)
+        for name, dtype in getattr(getattr(table, "dtypes", None), "items", tuple)():
+            if getattr(dtype, "kind", "") in "Mm":
+                raise TypeError(f"Column {name!r} of X holds dates or durations. Convert it to numbers.")
+        x = validate_data(model, table, reset=reset, dtype=[np.float64, np.float32], ensure_all_finite=False)
+    else:
+        x = as_float("X", table)
+        if x.ndim != 2 or x.size == 0 or x.dtype.kind == "c":
+            raise ValueError(f"X must be a real 2D array with at least one row and column, got shape {x.shape}.")
+        validate_data(model, x, reset=reset, skip_check_array=True)
+    for rows in row_blocks(len(x), x.shape[1], xp):
+        if not xp.isfinite(x[rows]).all():
+            row, column = np.argwhere(~np.isfinite(to_numpy(x[rows])))[0].tolist()
+            name = getattr(model, "feature_names_in_", range(x.shape[1]))[column]
+            raise ValueError(
+                f"Column {name!r} of X holds a missing (NaN) or infinite value, first in row {rows.start + row}. "
+                "Replace it or drop the row."
+            )
+    return x
+
+
+def check_rows(model: Any, table: Any, y: Any, sample_weight: Any) -> tuple[Array, np.ndarray, np.ndarray]:
+    """The training table, and on the host its target and weights. Rows of weight 0 go; the rest average 1."""
+    if y is None:
+        raise ValueError(f"{type(model).__name__} requires y to be passed, but the target y is None.")
+    x = check_table(model, table, reset=True)
+    y = _vector("y", y, len(x))
+    if sample_weight is None:
+        return x, y, np.ones(len(x))
+    weights = _vector("sample_weight", sample_weight, len(x))
+    if weights.min() < 0 or weights.max() == 0:
+        raise ValueError("sample_weight must hold no negative weight, and at least one weight that is not zero.")
+    if weights.min() == 0:
+        kept = np.flatnonzero(weights)
+        x, y, weights = x[move(kept, namespace(x))], y[kept], weights[kept]
+    return x, y, weights / weights.mean()
+
+
+def _vector(name: str, values: Any, n_rows: int) -> np.ndarray:
+    if namespace(values) is not np:
+        values = to_numpy(values)
+    elif np.ma.isMaskedArray(values):
+        values = np.ma.filled(values.astype(float), np.nan)
+    values = check_array(values, ensure_2d=False, dtype=np.float64, ensure_all_finite=False, input_name=name)
+    if values.shape not in ((n_rows,), (n_rows, 1)):
+        raise ValueError(f"{name} must hold one number for each of the {n_rows} rows of X, got shape {values.shape}.")
+    values = column_or_1d(values, warn=True)
+    if not np.isfinite(values).all():
+        row = np.flatnonzero(~np.isfinite(values))[0]
+        raise ValueError(f"{name} holds a missing (NaN) or infinite value, first in row {row}. Drop such rows.")
+    return values
+
+
+def column_index(model: Any, column: Any, argument: str) -> int:
+    """The position of a column, given by name or by position."""
+    names = list(getattr(model, "feature_names_in_", []))
+    if column in names:
+        return names.index(column)
+    if isinstance(column, Integral) and 0 <= int(column) < model.n_features_in_:
+        return int(column)
+    known = f"the names {names} or " if names else ""
+    raise ValueError(f"{argument} names column {column!r}; use {known}the positions 0 to {model.n_features_in_ - 1}.")
+
+
+def fit_maps(model: Any, x: Array, default: FeatureMap) -> list[FeatureMap]:
+    """A fitted copy of `model.features` for each column. "auto", and a column left out of a mapping, get `default`."""
+    if isinstance(model.features, Mapping):
+        by_column = {column_index(model, column, "features"): spec for column, spec in model.features.items()}
+        specs = [by_column.get(p, default) for p in range(x.shape[1])]
+    else:
+        specs = [model.features] * x.shape[1]
+    specs = [default if isinstance(spec, str) and spec == "auto" else spec for spec in specs]
+    for spec in specs:
+        if not isinstance(spec, FeatureMap):
+            raise TypeError(
+                f"features must be 'auto', a feature map such as Polynomial(10), or a dict of them; got {spec!r}."
+            )
+    return [copy.deepcopy(spec).fit(x[:, p].astype(np.float64)) for p, spec in enumerate(specs)]

@@ -23,13 +23,19 @@ def load(folder, name):
     return table[:, :-1], table[:, -1]
 
 
-def splits(folder, name, limit):
-    """`(X_train, y_train, X_test, y_test)` for a set's standard splits or, if it has none, one random 90/10 split."""
+def splits(folder, name, limit=1):
+    """`(X_train, y_train, X_test, y_test)` for a set's standard splits or, if it has none, one random 90/10 split.
+
+    "NAME-unique" is NAME without the rows that repeat an earlier one.
+    """
+    name, _, variant = name.partition("-")
     X, y = load(folder, name)
+    kept = ~pd.DataFrame(np.c_[X, y]).duplicated().to_numpy() if variant == "unique" else np.ones(len(y), bool)
     path = folder / "regression" / f"{name}.splits.npz"
     tests = np.load(path)["test"] if path.exists() else [np.random.default_rng(0).permutation(len(y))[: len(y) // 10]]
     for test in tests[:limit]:
-        yield np.delete(X, test, axis=0), np.delete(y, test), X[test], y[test]
+        is_test = np.isin(np.arange(len(y)), test)
+        yield X[kept & ~is_test], y[kept & ~is_test], X[kept & is_test], y[kept & is_test]
 
 
 def scores(distribution, y):

@@ -18,7 +18,7 @@ def loss(xp, q, phi, y, objective, noise):
     rows, components = xp.exp(log_p[:, None] + log_d), xp.exp(log_r)
     mean = objective.prior_mean[:, :, None] + pairs @ component
     if noise is None:
-        mu, u = phi @ mean, (phi * phi * rows[:, None]).sum(2)
+        mu, u = [phi[p] @ mean[p] for p in range(n_columns)], (phi * phi * rows[:, None]).sum(2)
         first, second = c, c * c
         for p in range(n_columns):
             first, second = first * mu[p], second * (mu[p] * mu[p] + u[p][:, None] * components)

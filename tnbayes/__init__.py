@@ -25,13 +25,14 @@ from tnbayes.tensor import (
 
 if TYPE_CHECKING:
     from tnbayes import features, inference
-    from tnbayes.models import BTNRegressor
+    from tnbayes.models import BTNRegressor, KernelCPRegressor
 
 __version__ = "0.1.0"
 
 __all__ = [
     "BTNRegressor",
     "CPTensor",
+    "KernelCPRegressor",
     "TensorNormal",
     "contract",
     "cp_flip_sign",

@@ -15,11 +15,15 @@ from sklearn.exceptions import NotFittedError
 import tnbayes as tb
 from tests.helpers import assert_close, normal, rmse, table
 from tnbayes.features import Polynomial
-from tnbayes.inference import MeanField, Structured
+from tnbayes.inference import Gibbs, MeanField, Structured
 
 X, Y, _ = table()
 X_NEW, Y_NEW, F_NEW = table(2000, seed=1)
-BRIEF = {"structured": Structured(max_iter=10), "mean_field": MeanField(max_iter=10)}
+BRIEF = {
+    "gibbs": Gibbs(warm_up=5, max_iter=10),
+    "structured": Structured(max_iter=10),
+    "mean_field": MeanField(max_iter=10),
+}
 unconverged = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 

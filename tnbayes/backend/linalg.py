@@ -19,6 +19,15 @@ def cholesky(matrix: Array) -> Array | None:
         return None
 
 
-def solve_lower(lower: Array, right: Array) -> Array:
-    """`lower^-1 @ right` for a lower triangular matrix."""
-    return scipy_module("linalg", namespace(lower)).solve_triangular(lower, right, lower=True, check_finite=False)
+def solve_lower(lower: Array, right: Array, *, transposed: bool = False) -> Array:
+    """`lower^-1 @ right`, or `lower^-T @ right`, for a lower triangular matrix or a stack of them."""
+    solve = scipy_module("linalg", namespace(lower)).solve_triangular
+    return solve(lower, right, trans=int(transposed), lower=True, check_finite=False)
+
+
+def group_sums(groups: Array, values: Array, n_groups: int) -> Array:
+    """The sum of the values in each group. CuPy's `bincount` would synchronise."""
+    xp = namespace(values)
+    if xp is np:
+        return np.bincount(groups, values, n_groups)
+    return ((groups[:, None] == xp.arange(n_groups)) * values[:, None]).sum(axis=0)

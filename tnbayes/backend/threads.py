@@ -4,6 +4,7 @@ Each job has a pool of its own, so jobs may run in several threads at once and a
 abort the process in one case or the other.
 """
 
+import copy
 import os
 import threading
 from collections.abc import Callable, Iterable
@@ -25,6 +26,18 @@ class Workers:
     def __init__(self, n_jobs: int | None = None) -> None:
         self.count = thread_count(n_jobs)
         self._pool = ThreadPoolExecutor(max(1, self.count - 1), "tnbayes")
+        self._interrupted = threading.Event()
+
+    @property
+    def is_interrupted(self) -> bool:
+        """Whether an item has raised an error, Ctrl-C included. A long item should then return."""
+        return self._interrupted.is_set()
+
+    def share(self, n_items: int) -> Self:
+        """These workers, as seen from inside one of `n_items` items that run side by side."""
+        part = copy.copy(self)
+        part.count = -(-self.count // n_items)
+        return part
 
     def __enter__(self) -> Self:
         _blas.hold()
@@ -32,6 +45,7 @@ class Workers:
 
     def __exit__(self, *error: object) -> None:
         try:
+            self._interrupted.set()
             self._pool.shutdown(cancel_futures=True)
         finally:
             _blas.release()
@@ -39,23 +53,28 @@ class Workers:
     def map(self, function: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
         """`function` of each item, in order. The calling thread takes a share of the items."""
         pending = list(enumerate(items))[::-1]
+        if len(pending) == 1:
+            return [function(pending[0][1])]
         results: list[Any] = [None] * len(pending)
 
         def work() -> None:
-            try:
-                while True:
-                    try:
-                        index, item = pending.pop()
-                    except IndexError:
-                        return
+            while True:
+                try:
+                    index, item = pending.pop()
+                except IndexError:
+                    return
+                try:
                     results[index] = function(item)
-            finally:
-                pending.clear()  # after an error or Ctrl-C, the other threads start nothing new
+                except BaseException:
+                    pending.clear()
+                    self._interrupted.set()
+                    raise
 
         helpers = [self._pool.submit(work) for _ in range(min(self.count, len(pending)) - 1)]
         work()
         for helper in helpers:
-            helper.result()
+            if not helper.cancel():  # one that has not started may be queued behind this very call
+                helper.result()
         return results
 
 

@@ -1,6 +1,10 @@
 """Feature maps: the functions of one column that a model multiplies together."""
 
 from tnbayes.features.base import FeatureMap
+from tnbayes.features.categorical import Categorical
+from tnbayes.features.fourier import Fourier
+from tnbayes.features.gaussian import GaussianBasis
 from tnbayes.features.polynomial import Polynomial
+from tnbayes.features.spline import Spline
 
-__all__ = ["FeatureMap", "Polynomial"]
+__all__ = ["Categorical", "FeatureMap", "Fourier", "GaussianBasis", "Polynomial", "Spline"]

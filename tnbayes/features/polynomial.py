@@ -1,7 +1,7 @@
 """Polynomial features."""
 
 import math
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -25,11 +25,10 @@ class Polynomial(FeatureMap):
         self.dim = dim
         self.unit_norm = unit_norm
 
-    def fit(self, x: Array) -> Self:
-        super().fit(x)
+    def _learn(self, u: np.ndarray) -> None:
         if not self.unit_norm:
-            self.recurrence_ = _recurrence(self.standardise(x), self.dim_)
-        return self
+            self.recurrence_ = _recurrence(u, self._dim())
+        super()._learn(u)
 
     def basis(self, u: Array) -> Array:
         xp = namespace(u)

@@ -1,14 +1,13 @@
 """What an inference is given, and what it gives back. The target is standardised on both sides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from tnbayes.backend import Array, Stream, move, namespace
+from tnbayes.backend import Array, Stream
 from tnbayes.backend.threads import Workers
 from tnbayes.features import FeatureMap
 from tnbayes.fitting import History
@@ -17,31 +16,15 @@ from tnbayes.fitting import History
 @dataclass(frozen=True)
 class Problem:
     x: Array  # (N, P), in the user's units
-    y: Array  # (N,), float64
-    row_weights: Array  # (N,), positive, with mean 1
+    y: np.ndarray  # (N,), float64
+    row_weights: np.ndarray  # (N,), positive, with mean 1
     maps: list[FeatureMap]  # fitted, one per column
     rank: int | None  # None leaves it to the inference
-    noise: float | str  # a known standard deviation, "constant" or "auto"
+    noise: float | str  # a known standard deviation, or "auto", "constant" or "varying"
     dtype: np.dtype
     stream: Stream
     workers: Workers
     verbose: bool | None
-
-
-class Functions(NamedTuple):
-    """S functions `f(x) = intercept + sum_r weights[r] prod_p phi_p(x_p) . factors[p, :, r]`, on the host."""
-
-    intercepts: np.ndarray  # (S,)
-    weights: np.ndarray  # (S, R)
-    factors: np.ndarray  # (S, P, d, R)
-
-    def __call__(self, features: Array, constant: float = 1.0) -> Array:
-        """Their values, (S, n), at features of shape (n, P, d). The intercept is multiplied by `constant`."""
-        intercepts, weights, factors = (move(part, namespace(features)) for part in self)
-        product = weights[:, None]
-        for p in range(features.shape[1]):
-            product = product * (features[:, p] @ factors[:, p])
-        return product.sum(axis=2) + constant * intercepts[:, None]
 
 
 class Fit(ABC):
@@ -50,19 +33,30 @@ class Fit(ABC):
     posterior: Any
     rank: int
     noise_std: float
+    wild_rows: np.ndarray = np.zeros(0, np.intp)
     history: History
+    row_cost: int  # the multiply-adds of predicting one row
+    row_size: int  # the values held meanwhile
 
     @abstractmethod
-    def moments(self, features: Array, constant: float = 1.0) -> tuple[Array, Array]:
-        """The posterior mean and variance of f, with the arguments of `Functions.__call__`."""
+    def predictive(self, x: Array) -> tuple[Array, Array, Array]:
+        """The arguments of `Predictive`, for a block of rows."""
 
     @abstractmethod
-    def functions(self, n: int, stream: Stream) -> Iterator[Functions]:
-        """`n` posterior draws of f, in batches of bounded size."""
+    def sample(self, x: Array, stream: Stream, out: Array) -> None:
+        """Write draws of f to `out`, (draws, rows). The draws depend on the stream, and not on the rows."""
+
+    @abstractmethod
+    def read_out(self, vectors: np.ndarray, constant: float, stream: Stream) -> tuple[float, float, np.ndarray]:
+        """The mean, the variance and draws of `constant * b + sum_r c_r prod_p vectors[p] . W[p, :, r]`."""
 
 
 class Inference(BaseEstimator, ABC):
     """The settings of an algorithm. The constructor only stores them; `run` checks them."""
+
+    @abstractmethod
+    def default_features(self, n_columns: int) -> FeatureMap:
+        """What `features="auto"` means."""
 
     @abstractmethod
     def run(self, problem: Problem) -> Fit:

@@ -65,9 +65,9 @@ class Schedule:
 
     def history(self, score: str, **traces: np.ndarray) -> History:
         n_iter = min(self.max_iter or np.inf, np.ceil(self._epochs[-1]))
-        reason = f"The {score} rose by less than tol={self.tol:g}."
+        reason = f"The {score} has levelled off."
         if not self._converged:
-            reason = f"The {score} had not levelled off after {n_iter:.0f} epochs. Raise max_iter or learning_rate."
+            reason = f"The {score} had not levelled off after {n_iter:.0f} epochs. Raise max_iter or tol."
         traces = {"epoch": np.array(self._epochs), score: np.array(self.scores), **traces}
         return History(int(n_iter), self._converged, reason, traces)
 

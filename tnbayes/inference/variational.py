@@ -2,48 +2,23 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from tnbayes import checks
-from tnbayes.backend import Array, Stream, move, namespace, require_memory, row_blocks, select, to_numpy
+from tnbayes.backend import Array, move, require_memory, select, to_numpy
 from tnbayes.distributions import IndependentNormal, TensorNormal
-from tnbayes.features.base import evaluate
-from tnbayes.fitting import History
-from tnbayes.inference.base import Fit, Functions, Inference, Problem
+from tnbayes.features import FeatureMap, Polynomial
+from tnbayes.features.base import constant_weights, evaluate
+from tnbayes.inference.base import Inference, Problem
 from tnbayes.inference.schedule import Schedule
-from tnbayes.kernels.elbo import Objective, Parameters, function_moments, make_steps
+from tnbayes.inference.variational_fit import VariationalFit
+from tnbayes.kernels.elbo import Objective, Parameters, make_steps
 from tnbayes.tensor import CPTensor
 
 _AUTO_RANK = 10
 _FIRST_KL_WEIGHT = 0.01
 _LEAST_VARIANCE = 1e-12
-
-
-@dataclass(eq=False)
-class VariationalFit(Fit):
-    posterior: TensorNormal | IndependentNormal  # of the weights, (d, R, P)
-    rank: int
-    noise_std: float
-    history: History
-    intercept: float
-    weights: np.ndarray  # (R,)
-    mean: np.ndarray  # (P, d, R), the posterior's moments in the order that prediction reads them
-    variance: np.ndarray
-
-    def moments(self, features: Array, constant: float = 1.0) -> tuple[Array, Array]:
-        parts = (move(part, namespace(features)) for part in (self.mean, self.variance, self.weights))
-        mean, variance = function_moments(features, *parts)
-        return mean + constant * self.intercept, variance
-
-    def functions(self, n: int, stream: Stream) -> Iterator[Functions]:
-        for draws in row_blocks(n, 16 * self.mean.size, np):
-            count = draws.stop - draws.start
-            factors = self.posterior.sample(count, stream.at(step=draws.start).host()).transpose(0, 3, 1, 2)
-            yield Functions(np.full(count, self.intercept), np.tile(self.weights, (count, 1)), factors.copy())
 
 
 class _Variational(Inference):
@@ -72,7 +47,12 @@ class _Variational(Inference):
     def _posterior(self, q: Parameters, prior_mean: np.ndarray) -> TensorNormal | IndependentNormal:
         """The distribution of the weights, with the paper's order of modes: (d, R, P)."""
 
+    def default_features(self, n_columns: int) -> FeatureMap:
+        return Polynomial(10)
+
     def run(self, problem: Problem) -> VariationalFit:
+        if problem.noise == "varying":
+            raise ValueError("noise='varying' needs inference='gibbs'.")
         (n_rows, n_columns), dim, dtype = problem.x.shape, max(m.dim_ for m in problem.maps), problem.dtype
         shape = (n_columns, dim, rank := problem.rank or _AUTO_RANK)
         batch_size = min(checks.integer("batch_size", self.batch_size), n_rows)
@@ -98,7 +78,7 @@ class _Variational(Inference):
         start.intercept[:] = -start.weights.sum()
         q = start.like(move(start.flat, xp, dtype))
         features = evaluate(problem.maps, move(problem.x, xp), dtype)
-        prior_mean = _constant_function(features)
+        prior_mean = constant_weights(problem.maps)
         y, row_weights, centre = (move(array, xp, dtype) for array in (problem.y, problem.row_weights, prior_mean))
         steps = make_steps(q, shape, batch_size, problem.stream.at(purpose=2) if is_sampled else None, problem.workers)
 
@@ -130,7 +110,7 @@ class _Variational(Inference):
         shift, variance = q.dense()
         return VariationalFit(
             posterior=self._posterior(q, prior_mean),
-            rank=rank,
+            maps=problem.maps,
             noise_std=math.sqrt(noise_variance),
             history=schedule.history("elbo", squared_error=np.array(errors)),
             intercept=float(q.intercept[0]),
@@ -205,21 +185,6 @@ class Structured(_Variational):
         shift = CPTensor((None, [q.basis_factor, q.component_factor.T, q.column_factor]))
         log_variances = (q.basis_log_variance, q.component_log_variance, q.column_log_variance)
         return TensorNormal(shift + prior, [np.exp(log_variance) for log_variance in log_variances])
-
-
-def _constant_function(features: Array) -> np.ndarray:
-    """The weights, (P, d), that bring each column's features closest to 1 on the training rows."""
-    xp, (n_rows, n_columns, dim) = namespace(features), features.shape
-    gram: Any = 0.0
-    mean: Any = 0.0
-    for rows in row_blocks(n_rows, n_columns * dim, xp):
-        phi = features[rows].astype(np.float64).transpose(1, 0, 2)
-        gram, mean = gram + phi.transpose(0, 2, 1) @ phi / n_rows, mean + phi.mean(axis=1) * (phi.shape[1] / n_rows)
-    gram, mean = to_numpy(gram), to_numpy(mean)
-    ridge = 1e-6 * np.trace(gram, axis1=1, axis2=2)[:, None, None] * np.eye(dim)
-    weights = np.linalg.solve(gram + ridge, mean[:, :, None])[:, :, 0]
-    weights[np.isclose(mean[:, 0], 1) & np.isclose(gram[:, 0, 0], 1)] = np.eye(dim)[0]  # the first function is 1
-    return weights
 
 
 def _learn_prior(second_moment: Array, variance: Array, rank: int) -> Array:

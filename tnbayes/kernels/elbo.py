@@ -9,14 +9,16 @@ P is the number of columns, d the local dimension, R the rank and M the mean ran
 """
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 from tnbayes.backend import Array, Stream, move, namespace
 from tnbayes.backend.threads import Workers
 from tnbayes.kernels.formulas import adam, multiply_moments, multiply_moments_back
+
+if TYPE_CHECKING:
+    from tnbayes.kernels.cpu.elbo import FusedSteps
 
 
 class Parameters(NamedTuple):
@@ -134,12 +136,16 @@ def _pull_back(q: Parameters, d_shift: Array, d_log_variance: Array, out: Parame
 
 
 class ArraySteps:
-    """Adam steps that update `q` in place. With a `stream`, the gradient is sampled."""
+    """Adam steps that update `q` in place. With a `stream`, the gradient is sampled.
+
+    Attributes:
+        added_gradient: laid out like `q.flat`. A caller may write the gradient of a further penalty there.
+    """
 
     def __init__(self, q: Parameters, stream: Stream | None = None) -> None:
         self._xp, self._q, self._stream, self._done = namespace(q.flat), q, stream, 0
         self._gradient = q.like(self._xp.zeros_like(q.flat))
-        self._first, self._second = self._xp.zeros_like(q.flat), self._xp.zeros_like(q.flat)
+        self._first, self._second, self.added_gradient = (self._xp.zeros_like(q.flat) for _ in range(3))
 
     def __call__(self, objective: Objective, batches: np.ndarray, rates: np.ndarray) -> Array:
         """One step for each row of `batches`. Returns the sum of their squared errors, without synchronising."""
@@ -149,14 +155,15 @@ class ArraySteps:
             if self._stream is not None:
                 noise = self._stream.at(step=self._done).normal(shape, self._xp).astype(q.flat.dtype)
             error += gradient(q, objective, rows, self._gradient, noise)
-            q.flat[...], self._first, self._second = adam(q.flat, self._gradient.flat, self._first, self._second, rate)
+            total = self._gradient.flat + self.added_gradient
+            q.flat[...], self._first, self._second = adam(q.flat, total, self._first, self._second, rate)
             self._done += 1
         return error
 
 
 def make_steps(
     q: Parameters, shape: tuple[int, int, int], batch_size: int, stream: Stream | None, workers: Workers
-) -> Callable[[Objective, np.ndarray, np.ndarray], Array]:
+) -> "ArraySteps | FusedSteps":
     """The fastest form of `ArraySteps` for the device of `q`, whose weights have shape (P, d, R)."""
     if stream is None and namespace(q.flat) is np:
         from tnbayes.kernels.cpu.elbo import FusedSteps

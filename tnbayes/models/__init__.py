@@ -1,5 +1,6 @@
 """The scikit-learn estimators."""
 
 from tnbayes.models.btn import BTNRegressor
+from tnbayes.models.kernel_cp import KernelCPRegressor
 
-__all__ = ["BTNRegressor"]
+__all__ = ["BTNRegressor", "KernelCPRegressor"]

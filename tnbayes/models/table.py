@@ -3,13 +3,20 @@
 import copy
 from collections.abc import Mapping
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from tnbayes.backend import Array, as_float, move, namespace, row_blocks, to_numpy
 from tnbayes.features import FeatureMap
+
+
+class Rows(NamedTuple):
+    x: Array
+    y: np.ndarray
+    weights: np.ndarray
+    positions: np.ndarray  # in the user's table
 
 
 def check_table(model: Any, table: Any, *, reset: bool) -> Array:
@@ -38,21 +45,20 @@ def check_table(model: Any, table: Any, *, reset: bool) -> Array:
     return x
 
 
-def check_rows(model: Any, table: Any, y: Any, sample_weight: Any) -> tuple[Array, np.ndarray, np.ndarray]:
+def check_rows(model: Any, table: Any, y: Any, sample_weight: Any) -> Rows:
     """The training table, and on the host its target and weights. Rows of weight 0 go; the rest average 1."""
     if y is None:
         raise ValueError(f"{type(model).__name__} requires y to be passed, but the target y is None.")
     x = check_table(model, table, reset=True)
     y = _vector("y", y, len(x))
     if sample_weight is None:
-        return x, y, np.ones(len(x))
+        return Rows(x, y, np.ones(len(x)), np.arange(len(x)))
     weights = _vector("sample_weight", sample_weight, len(x))
     if weights.min() < 0 or weights.max() == 0:
         raise ValueError("sample_weight must hold no negative weight, and at least one weight that is not zero.")
-    if weights.min() == 0:
-        kept = np.flatnonzero(weights)
+    if len(kept := np.flatnonzero(weights)) < len(x):
         x, y, weights = x[move(kept, namespace(x))], y[kept], weights[kept]
-    return x, y, weights / weights.mean()
+    return Rows(x, y, weights / weights.mean(), kept)
 
 
 def _vector(name: str, values: Any, n_rows: int) -> np.ndarray:

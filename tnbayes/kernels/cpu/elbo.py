@@ -13,17 +13,16 @@ import numpy as np
 from tnbayes.backend import Array
 from tnbayes.backend.threads import Workers
 from tnbayes.kernels import formulas
+from tnbayes.kernels.cpu.jit import inner, kernel
+from tnbayes.kernels.cpu.products import matmul
 from tnbayes.kernels.cpu.simd import (
     aligned_zeros,
     exp,
     full,
-    inner,
-    kernel,
     lane_count,
     lanes_of,
     load,
     load_part,
-    matmul,
     padded,
     store,
     store_part,
@@ -90,7 +89,8 @@ class FusedSteps:
         )
         self._space = _Space(*(aligned_zeros(shape, dtype) for shape in shapes))
         self._q, self._gradient, self._workers = q, q.like(np.zeros_like(q.flat)), workers
-        self._moments = aligned_zeros((2, padded(len(q.flat), dtype)), dtype)
+        self._moments = aligned_zeros((3, padded(len(q.flat), dtype)), dtype)  # Adam's two, and the added gradient
+        self.added_gradient = self._moments[2, : len(q.flat)]
 
     def __call__(self, objective: Objective, batches: np.ndarray, rates: np.ndarray) -> float:
         q, out, space, threads = self._q, self._gradient, self._space, range(len(self._space.sums))
@@ -287,9 +287,8 @@ def _finish(q: Parameters, objective: Objective, space: _Space, out: Parameters,
     if len(q.component_factor):
         _shared_gradients(q, objective, space, out)
     for i in range(0, len(q.flat), lanes_of(q.flat)):
-        value, first, second = adam(
-            load_part(q.flat, i), load_part(out.flat, i), load(moments, (0, i)), load(moments, (1, i)), rate
-        )
+        gradient = load_part(out.flat, i) + load(moments, (2, i))
+        value, first, second = adam(load_part(q.flat, i), gradient, load(moments, (0, i)), load(moments, (1, i)), rate)
         store_part(q.flat, i, value)
         store(moments, (0, i), first)
         store(moments, (1, i), second)

@@ -1,0 +1,57 @@
+"""Any basis as piecewise polynomials, which is the form that the normal equations need."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tnbayes.kernels.normal_equations import Pieces
+
+_ORDER, _TOLERANCE, _MOST_POINTS = 8, 1e-10, 1024
+
+
+def nodes(order: int) -> tuple[np.ndarray, np.ndarray]:
+    """Chebyshev nodes in (-1, 1), and the matrix that turns values there into the coefficients of the powers."""
+    t = np.cos(np.pi * (np.arange(order) + 0.5) / order)
+    return t, np.linalg.inv(np.vander(t, increasing=True))
+
+
+def at_points(first: np.ndarray, values: np.ndarray, interval: np.ndarray) -> Pieces:
+    """One constant piece for each distinct value of a column. That is exact for every basis."""
+    return Pieces(first, values[:, None], interval, np.zeros(len(interval)))
+
+
+def is_cheaper_at_points(n_points: int, n_rows: int, n_intervals: int, order: int, width: int) -> bool:
+    """Whether `at_points` beats polynomials. A moment costs about R^2 a row, and 2 (width^2 + 2) R^2 an interval."""
+    polynomials = (2 * order - 1) * (n_rows + 2 * n_intervals * (width**2 + 2))
+    return order == 1 or (n_points <= _MOST_POINTS and n_rows + 2 * n_points * (width**2 + 2) < polynomials)
+
+
+def interpolate(basis: Callable[[np.ndarray], np.ndarray], points: np.ndarray) -> Pieces:
+    """Pieces that match a basis at sorted, distinct points. An interval that misses is cut in two.
+
+    Intervals shrink to the points that they hold, so a jump in the basis ends up between two of them.
+    """
+    t_nodes, to_powers = nodes(_ORDER)
+    interval, t = np.empty(len(points), np.intp), np.zeros(len(points))
+    pending = [(0, len(points))]
+    pieces: list[np.ndarray] = []
+    while pending:
+        start, stop = pending.pop()
+        inside = points[start:stop]
+        centre, half = (inside[0] + inside[-1]) / 2, (inside[-1] - inside[0]) / 2
+        coefficients = to_powers @ basis(centre + half * t_nodes)
+        t[start:stop] = (inside - centre) / (half or 1)
+        for check in (
+            slice(start, stop, len(inside) // 16 + 1),
+            *(slice(i, min(i + 4096, stop)) for i in range(start, stop, 4096)),
+        ):
+            exact = basis(points[check])
+            error = np.abs(np.vander(t[check], _ORDER, increasing=True) @ coefficients - exact).max()
+            if half and error > _TOLERANCE * np.abs(exact).max():
+                cut = start + int(np.clip(np.searchsorted(inside, centre), 1, len(inside) - 1))
+                pending += [(cut, stop), (start, cut)]
+                break
+        else:
+            interval[start:stop] = len(pieces)
+            pieces.append(coefficients)
+    return Pieces(np.zeros(len(pieces), np.intp), np.array(pieces), interval, t)

@@ -1,0 +1,166 @@
+"""The point estimate that the FL poster starts from: the minimum of
+
+    1/2 sum_n w_n (y_n - b - <Phi(x_n), W>)^2  +  alpha / 2 |W|^2
+
+over the intercept b and the CP tensor W. The penalty is on the whole tensor, so for one factor it is a ridge whose
+matrix is the Hadamard product of the other factors' Gram matrices.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from tnbayes.backend import Array, move, namespace, require_memory, select, to_numpy
+from tnbayes.features import FeatureMap
+from tnbayes.features.base import constant_weights, evaluate, windows
+from tnbayes.fitting import History, progress_bar
+from tnbayes.inference.base import Problem
+from tnbayes.inference.design import Design, Network
+from tnbayes.inference.schedule import Schedule
+from tnbayes.kernels import form
+from tnbayes.kernels.draws import evaluate_draws
+from tnbayes.kernels.elbo import Objective, Parameters, make_steps
+
+_AUTO_ALPHA = 0.01  # twice what the constant function 1 costs
+_SWEEPS = 1000
+_BATCH_SIZE, _LEARNING_RATE = 128, 0.01
+_BURST = 10  # Adam steps that share one gradient of the penalty
+
+
+@dataclass(eq=False)
+class PointFit:
+    maps: list[FeatureMap]
+    alpha: float
+    intercept: float
+    weights: np.ndarray  # (R,)
+    factors: np.ndarray  # (P, d, R)
+    history: History
+
+    def __post_init__(self) -> None:
+        widths = [feature_map.width_ for feature_map in self.maps]
+        self.row_cost, self.row_size = (
+            sum(widths) * len(self.weights),
+            len(widths) * max(widths) + 3 * len(self.weights),
+        )
+
+    def values(self, x: Array) -> Array:
+        factors, weights = (move(part[..., None], namespace(x)) for part in (self.factors, self.weights))
+        return self.intercept + evaluate_draws(windows(self.maps, x), factors, weights)[:, 0]
+
+
+class _Start:
+    """Factors near the constant 1, and the penalty in units in which that constant has norm 1.
+
+    Its true norm is a product over the columns, and would overflow on a wide table.
+    """
+
+    def __init__(self, problem: Problem, alpha: float | None) -> None:
+        assert problem.rank is not None
+        self.constant = constant_weights(problem.maps)
+        self.sizes = (self.constant**2).sum(axis=1)
+        log_size = float(np.log(self.sizes).sum())
+        self.alpha = _AUTO_ALPHA * math.exp(-log_size) if alpha is None else alpha
+        self.strength = _AUTO_ALPHA if alpha is None else alpha * math.exp(min(log_size, 60))
+        (n_columns, dim), dims = self.constant.shape, np.array([feature_map.dim_ for feature_map in problem.maps])
+        n_bytes = 24 * n_columns * problem.rank * (dim + problem.rank)
+        require_memory(n_bytes, np, "This fit", "Lower the rank or the features' dim.")
+        spread = (np.arange(dim) < dims[:, None]) * np.sqrt(self.sizes / dims / n_columns)[:, None]
+        self.shift = spread[:, :, None] * problem.stream.host().standard_normal((n_columns, dim, problem.rank))
+        self.weights = (-1.0) ** np.arange(problem.rank) / problem.rank
+
+
+def als(problem: Problem, alpha: float | None, max_iter: int | None, tol: float) -> PointFit:
+    """Each step minimises over one factor, so the objective never rises."""
+    start, (n_rows, n_columns), dtype = _Start(problem, alpha), problem.x.shape, problem.dtype
+    rank, max_iter = len(start.weights), max_iter or _SWEEPS
+    xp = select(n_rows * n_columns * rank**2, problem.x)
+    require_memory(Design.bytes_needed(n_rows, problem.maps, rank), xp, "This fit", "Lower the rank or the dim.")
+    design, banded = Design(problem.x, problem.maps, xp, dtype), form("banded", xp)
+    network, sizes = Network(design, rank, problem.workers), start.sizes.tolist()
+    factors, weights = move(start.constant[:, :, None] + start.shift, xp), move(start.weights, xp)
+    y, row_weights, intercept = move(problem.y, xp, dtype), move(problem.row_weights, xp, dtype), 0.0
+    for p, factor in enumerate([*factors, xp.ones((1, rank))]):
+        network.set_factor(p, factor)
+    grams = factors.transpose(0, 2, 1) @ factors / move(start.sizes, xp)[:, None, None]
+
+    objectives: list[float] = []
+    with progress_bar(max_iter, "sweep", problem.verbose) as bar, np.errstate(all="ignore"):
+        while len(objectives) < max_iter and not _has_settled(objectives, tol, n_rows):
+            target = y - intercept
+            for p, dim in enumerate(design.dims[:-1]):
+                factor, grams[p] = factors[p, :dim] * weights, 1
+                ridge = start.strength / sizes[p] * grams.prod(axis=0)
+                network.set_factor(p, factor)
+                band, right = network.normal_equations(p, target, row_weights)
+                band[:, :rank, 0, :rank] += ridge
+                right[:, :rank] -= factor @ ridge
+                # The solve is for the change, so damping it keeps a singular system solvable and moves no fixed point.
+                damping = xp.ones((1, rank, dim, 1)) * (1e-13 * band[:, :, 0].max() + 1e-100).astype(np.float64)
+                root, half, _ = banded.factorise(band, right, damping)
+                factor += banded.substitute(root[0], half[0])
+                weights = xp.sqrt((factor * factor).sum(axis=0) / sizes[p])
+                factors[p, :dim] = factor = xp.where(weights > 0, factor / weights, factors[p, :dim])
+                grams[p] = factor.T @ factor / sizes[p]
+                network.set_factor(p, factor * weights if p == n_columns - 1 else factor)
+            residual = y - network.values().astype(np.float64)
+            network.set_factor(n_columns - 1, factors[-1])
+            mean = row_weights @ residual / n_rows
+            objective = row_weights @ (residual - mean) ** 2 + start.strength * weights @ grams.prod(axis=0) @ weights
+            intercept, objective = to_numpy(xp.stack([mean, objective / 2])).tolist()
+            objectives.append(_finite(objective))
+            bar.update()
+    converged = _has_settled(objectives, tol, n_rows)
+    reason = f"A sweep lowered the objective by less than tol={tol:g} of itself."
+    if not converged:
+        reason = f"The objective was still falling after {max_iter} sweeps. Raise max_iter or tol."
+    history = History(len(objectives), converged, reason, {"objective": np.array(objectives)})
+    return PointFit(problem.maps, start.alpha, intercept, to_numpy(weights), to_numpy(factors), history)
+
+
+def sgd(problem: Problem, alpha: float | None, max_iter: int | None, tol: float) -> PointFit:
+    """The variational step with no variance and no prior, and the penalty's gradient added."""
+    start, n_rows, dtype = _Start(problem, alpha), len(problem.x), problem.dtype
+    shape, batch_size = start.shift.shape, min(_BATCH_SIZE, n_rows)
+    xp = select(work := math.prod(shape) * batch_size, problem.x)
+    n_bytes = dtype.itemsize * shape[0] * (n_rows * shape[1] + 8 * batch_size * shape[2])
+    require_memory(n_bytes, xp, "This fit", "Use solver='als', which does not hold the features.")
+    rate = _LEARNING_RATE * min(1, math.sqrt(10 / shape[0]))
+    schedule = Schedule(
+        n_rows, batch_size, work, rate, max_iter, 10 * tol, problem.stream.at(purpose=1), problem.verbose
+    )
+    q = Parameters.zeros(shape, None, dtype)
+    q.shift[...], q.weights[...], q.log_variance[...] = start.shift / 3, start.weights, -30
+    q = q.like(move(q.flat, xp))
+    y, row_weights, constant = (move(array, xp, dtype) for array in (problem.y, problem.row_weights, start.constant))
+    data = Objective(evaluate(problem.maps, move(problem.x, xp), dtype), y, row_weights, constant, constant, 1.0, 0.0)
+    steps, sizes = make_steps(q, shape, batch_size, None, problem.workers), move(start.sizes, xp)[:, None, None]
+    push, objectives, ones = q.like(steps.added_gradient), [], xp.ones((1, shape[2], shape[2]))
+    with np.errstate(all="ignore"):
+        for batches, rates in schedule:
+            error = 0.0
+            for first in range(0, len(rates), _BURST):
+                factors = constant[:, :, None] + q.shift
+                grams = factors.transpose(0, 2, 1) @ factors / sizes
+                before = xp.cumprod(xp.concatenate([ones * (start.strength / n_rows), grams]), axis=0)
+                after = xp.cumprod(xp.concatenate([ones, grams[:0:-1]]), axis=0)[::-1]
+                push.shift[...] = factors @ (before[:-1] * after * (q.weights[:, None] * q.weights) / sizes)
+                push.weights[...] = before[-1] @ q.weights
+                error += steps(data, batches[first : first + _BURST], rates[first : first + _BURST])
+            objectives.append(_finite(float(error / batches.size + push.weights @ q.weights) * n_rows / 2))
+            schedule.scores.append(-math.log(objectives[-1] + 1e-6 * n_rows))
+    q = q.like(move(q.flat, np, np.float64))
+    history = schedule.history("objective", objective=np.array(objectives))
+    return PointFit(
+        problem.maps, start.alpha, float(q.intercept[0]), q.weights, start.constant[:, :, None] + q.shift, history
+    )
+
+
+def _has_settled(objectives: list[float], tol: float, n_rows: int) -> bool:
+    return len(objectives) > 1 and tol > 0 and objectives[-2] - objectives[-1] < tol * (objectives[-1] + 1e-6 * n_rows)
+
+
+def _finite(objective: float) -> float:
+    if not math.isfinite(objective):
+        raise FloatingPointError("The fit diverged. Use dtype='float64', a larger alpha or a bounded feature map.")
+    return objective

@@ -1,0 +1,50 @@
+"""Telling wild targets, which are errors, from extreme ones, which are signal."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.special import bdtrc
+
+_LARGEST_SHARE = 0.12
+_SIGNIFICANCE = 1e-3
+_FAR = 30
+
+
+class Target(NamedTuple):
+    """What the varying noise needs to know of a standardised target."""
+
+    centre: float = 0.0
+    scale: float = 1.0
+    resolution: float = np.inf  # of its values, in units of `scale`
+    can_be_wild: bool = False
+
+    @classmethod
+    def of(cls, y: np.ndarray) -> Self:
+        """Robust units, unless half of the targets are one value: the others could then not be told from errors."""
+        low, median, high = np.quantile(y, [0.1, 0.5, 0.9], method="nearest").tolist()
+        values, counts = np.unique(y, return_counts=True)
+        if 2 * counts.max() >= len(y):
+            return cls()
+        scale = (high - low) / 2.563  # 1 for a standard Gaussian
+        return cls(median, scale, np.diff(values).min() / scale if 5 * counts.max() < len(y) else np.inf, True)
+
+
+def confirm_wild(suspects: np.ndarray, residual: np.ndarray, bins: np.ndarray) -> np.ndarray:
+    """Those of the suspect rows that look like errors: they are few, stand apart, and are unrelated to the inputs.
+
+    Suspects that merely continue the tail of the other residuals are noise: the rows beyond a threshold have a median
+    of twice that threshold only if their tail is too heavy to have a mean. Suspects that crowd into a bin of some
+    column are structure that the chains have not yet fitted. A target far beyond either group is wild all the same.
+    """
+    share, size = suspects.mean(), np.abs(residual)
+    if not share:
+        return suspects
+    is_noise = share > _LARGEST_SHARE or np.median(size[suspects]) < 2 * np.quantile(size[~suspects], 0.99)
+    explained = suspects & is_noise
+    for column in bins:
+        counts, sizes = np.bincount(column, suspects).astype(int), np.bincount(column)
+        chance = bdtrc(np.maximum(counts - 1, 0), sizes, share)
+        explained |= suspects & ((counts > 1) & (chance < _SIGNIFICANCE / len(bins) / len(sizes)))[column]
+    if explained.any():
+        explained &= size < _FAR * np.median(size[explained])
+    return suspects & ~explained

@@ -1,0 +1,86 @@
+"""Kernel ridge regression with a CP weight tensor."""
+
+import math
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, Self
+
+from tnbayes import checks
+from tnbayes.backend import Array, Seed
+from tnbayes.features import FeatureMap, GaussianBasis
+from tnbayes.inference import point
+from tnbayes.models.base import Regressor
+from tnbayes.tensor import CPTensor
+
+_SOLVERS = {"als": point.als, "sgd": point.sgd}
+
+
+class KernelCPRegressor(Regressor):
+    """The point estimate of `f(x) = b + <Phi(x), W>` that minimises `|y - f|^2 / 2 + alpha |W|^2 / 2`, W of CP rank R.
+
+    Args:
+        rank: R.
+        features: as for `BTNRegressor`. "auto" is `GaussianBasis(12)`, with a length scale of sqrt(P) / 2.
+        alpha: the penalty on the whole tensor's squared norm. That norm is a product over the columns, so a useful
+            value depends on the features by many powers of ten. "auto" is 0.01 over that of the constant function 1.
+        solver: "als", alternating least squares, or "sgd", mini-batch Adam.
+        max_iter: the most passes over the data. None is 1,000 for ALS, and as for `MeanField` for SGD.
+        tol: ALS stops when a sweep lowers the objective by less than this share; SGD, when a fifth of its steps lower
+            it by less than ten times this share.
+        dtype, random_state, verbose, n_jobs: as for `BTNRegressor`.
+
+    Attributes:
+        coef_: W, a `CPTensor` with one mode per column, in the target's units.
+        intercept_: b.
+        alpha_: the penalty that was used.
+        features_: the fitted feature map of each column.
+        history_: the `History` of the fit. `history_["objective"]` is that of the standardised target.
+    """
+
+    def __init__(
+        self,
+        rank: int = 15,
+        features: FeatureMap | Mapping[Any, FeatureMap] | str = "auto",
+        alpha: float | str = "auto",
+        solver: str = "als",
+        max_iter: int | None = None,
+        tol: float = 1e-3,
+        *,
+        dtype: Any = "float64",
+        random_state: Seed = None,
+        verbose: bool | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.rank = rank
+        self.features = features
+        self.alpha = alpha
+        self.solver = solver
+        self.max_iter = max_iter
+        self.tol = tol
+        self.dtype = dtype
+        self.random_state = random_state
+        self.verbose = verbose
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit. A row's weight multiplies its squared error, once the weights are scaled to average 1."""
+        solve = partial(
+            _SOLVERS[checks.choice("solver", self.solver, _SOLVERS)],
+            alpha=None if self.alpha == "auto" else checks.positive("alpha", self.alpha, or_zero=True),
+            max_iter=None if self.max_iter is None else checks.integer("max_iter", self.max_iter),
+            tol=checks.positive("tol", self.tol, or_zero=True),
+        )
+        self._run(solve, (X, y, sample_weight), _default_features, checks.integer("rank", self.rank), "constant")
+        fit = self._fit
+        factors = [factor[: feature_map.dim_] for factor, feature_map in zip(fit.factors, self.features_, strict=True)]
+        self.coef_ = CPTensor((self._scale * fit.weights, factors))
+        self.intercept_, self.alpha_ = self._offset + self._scale * fit.intercept, fit.alpha
+        self._warn_if_unconverged()
+        return self
+
+    def predict(self, X: Any) -> Array:
+        return self._by_block(lambda x: (self._offset + self._scale * self._fit.values(x),), self._table(X))[0]
+
+
+def _default_features(n_columns: int) -> FeatureMap:
+    return GaussianBasis(12, length_scale=math.sqrt(n_columns) / 2)

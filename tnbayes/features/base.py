@@ -85,8 +85,8 @@ class FeatureMap(BaseEstimator):
         return checks.integer(f"The dim of {type(self).__name__}", self.dim, minimum)
 
     def _piece_shape(self) -> tuple[int, int, int]:
-        """The least number of intervals and order of `_polynomials`, and the width within the training range."""
-        return 1, min(self.dim_, 8), self.width_
+        """The intervals and order that `_polynomials` is likely to have, and the width within the training range."""
+        return self.dim_, 8, self.width_
 
     def _polynomials(self, points: np.ndarray) -> Pieces:
         return interpolate(self._checked_basis, points)

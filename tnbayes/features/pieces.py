@@ -21,9 +21,10 @@ def at_points(first: np.ndarray, values: np.ndarray, interval: np.ndarray) -> Pi
 
 
 def is_cheaper_at_points(n_points: int, n_rows: int, n_intervals: int, order: int, width: int) -> bool:
-    """Whether `at_points` beats polynomials. A moment costs about R^2 a row, and 2 (width^2 + 2) R^2 an interval."""
-    polynomials = (2 * order - 1) * (n_rows + 2 * n_intervals * (width**2 + 2))
-    return order == 1 or (n_points <= _MOST_POINTS and n_rows + 2 * n_points * (width**2 + 2) < polynomials)
+    """Whether `at_points` beats polynomials. A moment costs about R^2 a row, and (width^2 / 2 + 16) R^2 an interval."""
+    per_interval = width**2 / 2 + 16
+    polynomials = (2 * order - 1) * (n_rows + n_intervals * per_interval)
+    return order == 1 or (n_points <= _MOST_POINTS and n_rows + n_points * per_interval < polynomials)
 
 
 def interpolate(basis: Callable[[np.ndarray], np.ndarray], points: np.ndarray) -> Pieces:
@@ -47,7 +48,8 @@ def interpolate(basis: Callable[[np.ndarray], np.ndarray], points: np.ndarray) -
         ):
             exact = basis(points[check])
             error = np.abs(np.vander(t[check], _ORDER, increasing=True) @ coefficients - exact).max()
-            if half and error > _TOLERANCE * np.abs(exact).max():
+            size = np.abs(exact).max()  # large coefficients would cancel, in float32 above all
+            if half and (error > _TOLERANCE * size or np.abs(coefficients).sum(axis=0).max() > 16 * size):
                 cut = start + int(np.clip(np.searchsorted(inside, centre), 1, len(inside) - 1))
                 pending += [(cut, stop), (start, cut)]
                 break

@@ -83,26 +83,26 @@ def als(problem: Problem, alpha: float | None, max_iter: int | None, tol: float)
     for p, factor in enumerate([*factors, xp.ones((1, rank))]):
         network.set_factor(p, factor)
     grams = factors.transpose(0, 2, 1) @ factors / move(start.sizes, xp)[:, None, None]
+    # Each solve is for a change, so damping it keeps a singular system solvable and moves no fixed point.
+    dampings = [xp.full((1, rank, dim, 1), 1e-13) for dim in design.dims]
 
     objectives: list[float] = []
     with progress_bar(max_iter, "sweep", problem.verbose) as bar, np.errstate(all="ignore"):
         while len(objectives) < max_iter and not _has_settled(objectives, tol, n_rows):
             target = y - intercept
             for p, dim in enumerate(design.dims[:-1]):
-                factor, grams[p] = factors[p, :dim] * weights, 1
-                ridge = start.strength / sizes[p] * grams.prod(axis=0)
+                factor, grams[p] = factors[p, :dim] * weights, start.strength / sizes[p]
+                ridge = grams.prod(axis=0)
                 network.set_factor(p, factor)
                 band, right = network.normal_equations(p, target, row_weights)
                 band[:, :rank, 0, :rank] += ridge
                 right[:, :rank] -= factor @ ridge
-                # The solve is for the change, so damping it keeps a singular system solvable and moves no fixed point.
-                damping = xp.ones((1, rank, dim, 1)) * (1e-13 * band[:, :, 0].max() + 1e-100).astype(np.float64)
-                root, half, _ = banded.factorise(band, right, damping)
+                root, half, _ = banded.factorise(band, right, dampings[p] * (band.max() + 1e-30))
                 factor += banded.substitute(root[0], half[0])
-                weights = xp.sqrt((factor * factor).sum(axis=0) / sizes[p])
-                factors[p, :dim] = factor = xp.where(weights > 0, factor / weights, factors[p, :dim])
-                grams[p] = factor.T @ factor / sizes[p]
-                network.set_factor(p, factor * weights if p == n_columns - 1 else factor)
+                gram = factor.T @ factor / sizes[p]
+                weights = xp.sqrt(gram.diagonal()) + 1e-150
+                factors[p, :dim], grams[p] = factor / weights, gram / weights / weights[:, None]
+                network.set_factor(p, factor if p == n_columns - 1 else factors[p])
             residual = y - network.values().astype(np.float64)
             network.set_factor(n_columns - 1, factors[-1])
             mean = row_weights @ residual / n_rows

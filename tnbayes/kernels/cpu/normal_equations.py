@@ -6,7 +6,7 @@ import numpy as np
 
 from tnbayes.backend import Array
 from tnbayes.kernels.cpu.jit import inner, kernel
-from tnbayes.kernels.cpu.products import panel_product
+from tnbayes.kernels.cpu.products import matmul, panel_product
 from tnbayes.kernels.cpu.simd import (
     aligned_empty,
     full,
@@ -22,6 +22,7 @@ from tnbayes.kernels.cpu.simd import (
 from tnbayes.kernels.normal_equations import Column, Rows
 
 _BLOCK = 48  # rows at a time: their z should stay in the first-level cache
+_MOMENT_BYTES = 2**17  # of moments that wait to be added to the band
 
 row_padding = lane_count
 
@@ -38,11 +39,14 @@ def values(rows: Rows, tables: Array, shard: slice, out: Array) -> None:
 def normal_equations(
     rows: Rows, tables: Array, p: int, column: Column, y: Array, weights: Array, shard: slice, band: Array, right: Array
 ) -> None:
-    order, rank = column.coefficients.shape[1], tables.shape[1]
-    # One vector of padding: rows a power of two apart would evict each other from the cache.
-    block = aligned_empty((2, _BLOCK, rank + lane_count(tables.dtype)), tables.dtype)
-    moments = aligned_empty((2 * order - 1, rank + 1, rank), tables.dtype)  # the last row is that of the residual
-    space = block, np.empty((4, _BLOCK), tables.dtype), moments
+    (_, order, width), rank, dtype = column.coefficients.shape, tables.shape[1], tables.dtype
+    planes, pairs = max(2 * order - 1, min(48, _MOMENT_BYTES // tables[0].nbytes // rank)), width * (width + 1) // 2
+    space = (
+        aligned_empty((2, _BLOCK, rank + lane_count(dtype)), dtype),  # rows a power of two apart would evict each other
+        np.empty((3, _BLOCK), dtype),
+        aligned_empty((planes + pairs, rank + 1, rank), dtype),
+        np.empty((pairs, planes), dtype),
+    )
     _normal_equations(*rows, tables, p, *column, y, weights, shard.start, shard.stop, *space, band, right)
 
 
@@ -151,18 +155,23 @@ def _normal_equations(
     stop: int,
     block: Array,
     numbers: Array,
-    moments: Array,
+    matrices: Array,
+    shares: Array,
     band: Array,
     right: Array,
 ) -> None:
-    rank, lanes, zero = tables.shape[1], lanes_of(tables), full(tables, 0)
-    z, scaled, positions, row_weights = block[0], block[1], numbers[0], numbers[1]
+    """The moments of intervals that have the same functions pile up in `matrices`, and go to the band together.
+
+    Below each moment is that of the residual. `shares[pair, plane]` is a moment's part in a pair of functions.
+    """
+    rank, lanes, n_moments, piled = tables.shape[1], lanes_of(tables), 2 * orders[p] - 1, np.intp(0)
+    z, scaled, positions, row_weights, zero = block[0], block[1], numbers[0], numbers[1], full(tables, 0)
     for i in range(0, band.size, lanes):
         store(band, (0, 0, 0, i), zero)
     for i in range(0, right.size, lanes):
         store(right, (0, i), zero)
     for j in range(len(first)):
-        begin, end = max(start, starts[j]), min(stop, starts[j + 1])
+        begin, end, moments = max(start, starts[j]), min(stop, starts[j + 1]), matrices[piled : piled + n_moments]
         for offset in range(begin, end, _BLOCK):
             index, later = rows[offset : min(offset + _BLOCK, end)], offset > begin
             residuals = numbers[2, : len(index)]
@@ -171,12 +180,16 @@ def _normal_equations(
                 _fetch(slot, t, y, weights, rows[min(offset + n + _BLOCK, len(rows) - 1)])
                 row = index[n]
                 positions[n], row_weights[n], residuals[n] = t[row, p], weights[row], y[row] - residuals[n]
-            for m in range(len(moments)):
+            for m in range(n_moments):
                 _scale(scaled if m else z, positions if m else row_weights, residuals, scaled, moments[m, rank], later)
                 for r in range(0, rank, lanes):  # the upper triangle only
                     panel_product(z[: len(index), r : r + lanes].T, scaled[:, r:], moments[m, r:, r:], later)
         if begin < end:
-            _spread(moments, coefficients[j], numbers[3], band[first[j] :], right[first[j] :])
+            _share_out(moments, coefficients[j], shares[:, piled:], right[first[j] :])
+            piled += n_moments
+        if piled and (j + 1 == len(first) or first[j + 1] != first[j] or piled + n_moments > shares.shape[1]):
+            _add_pile(matrices, shares[:, :piled], coefficients.shape[2], band[first[j] :])
+            piled = 0
     for i in range(len(band)):  # every block is symmetric
         for b in range(min(coefficients.shape[2], len(band) - i)):
             for r in range(lanes, rank):
@@ -185,30 +198,35 @@ def _normal_equations(
 
 
 @inner
-def _spread(moments: Array, coefficients: Array, product: Array, band: Array, right: Array) -> None:
-    """Add one interval's moments to the equations of the functions that are not 0 there."""
-    (order, width), rank, lanes = coefficients.shape, right.shape[1], lanes_of(right)
+def _share_out(moments: Array, coefficients: Array, shares: Array, right: Array) -> None:
+    """Add an interval's part of the right side, and multiply out each pair of its polynomials."""
+    (order, width), rank, pair = coefficients.shape, right.shape[1], 0
     for i in range(width):
         for a in range(order):
-            for r in range(0, rank, lanes):
+            for r in range(0, rank, lanes_of(right)):
                 store(right, (i, r), load(right, (i, r)) + coefficients[a, i] * load(moments, (a, rank, r)))
-        for b in range(width - i):
-            for m in range(2 * order - 1):  # the product of two functions, as a polynomial
-                product[m] = 0
+        for other in range(i, width):
+            shares[pair, 0] = coefficients[0, i] * coefficients[0, other]
+            for m in range(1, 2 * order - 1):
+                share = 0.0
                 for a in range(max(0, m - order + 1), min(m + 1, order)):
-                    product[m] += coefficients[a, i] * coefficients[m - a, i + b]
-            for s in range(0, rank, lanes):
-                for r in range(0, s + lanes, 4):
-                    s0, s1 = load(band, (i, r, b, s)), load(band, (i, r + 1, b, s))
-                    s2, s3 = load(band, (i, r + 2, b, s)), load(band, (i, r + 3, b, s))
-                    for m in range(2 * order - 1):
-                        share = product[m]
-                        s0, s1 = s0 + share * load(moments, (m, r, s)), s1 + share * load(moments, (m, r + 1, s))
-                        s2, s3 = s2 + share * load(moments, (m, r + 2, s)), s3 + share * load(moments, (m, r + 3, s))
-                    store(band, (i, r, b, s), s0)
-                    store(band, (i, r + 1, b, s), s1)
-                    store(band, (i, r + 2, b, s), s2)
-                    store(band, (i, r + 3, b, s), s3)
+                    share += coefficients[a, i] * coefficients[m - a, other]
+                shares[pair, m] = share
+            pair += 1
+
+
+@inner
+def _add_pile(matrices: Array, shares: Array, width: int, band: Array) -> None:
+    rank, lanes, sums = band.shape[1], lanes_of(band), matrices[len(matrices) - len(shares) :]
+    for r in range(rank):
+        matmul(shares, matrices[:, r, r - r % lanes :], sums[:, r, r - r % lanes :], False)
+    pair = 0
+    for i in range(width):
+        for b in range(width - i):
+            for r in range(rank):
+                for s in range(r - r % lanes, rank, lanes):
+                    store(band, (i, r, b, s), load(band, (i, r, b, s)) + load(sums, (pair, r, s)))
+            pair += 1
 
 
 @kernel

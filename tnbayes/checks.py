@@ -2,8 +2,11 @@
 
 import math
 from collections.abc import Collection
+from contextlib import suppress
 from numbers import Integral, Real
 from typing import Any
+
+import numpy as np
 
 
 def integer(name: str, value: Any, minimum: int = 1) -> int:
@@ -39,3 +42,11 @@ def mode(value: Any, order: int) -> int:
     if integer("mode", value, -order) >= order:
         raise ValueError(f"mode {value} does not exist in a tensor of order {order}: modes count from 0.")
     return int(value) % order
+
+
+def precision(value: Any) -> np.dtype:
+    for dtype in (np.dtype(np.float64), np.dtype(np.float32)):
+        with suppress(TypeError):
+            if dtype == value:
+                return dtype
+    raise ValueError(f"dtype must be 'float64' or 'float32', got {value!r}.")

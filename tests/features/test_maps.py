@@ -53,6 +53,22 @@ def test_an_unseen_category_has_its_own_indicator(xp):
     assert_close(categorical.transform(xp.asarray([3.0, 10, 5, 99, -1])), np.eye(4)[[0, 2, 3, 3, 3]])
 
 
+def test_a_category_is_the_same_in_float32():
+    codes = np.array([0.1, 0.2, 0.3])
+    assert_close(Categorical().fit(codes.astype("float32").astype(float)).transform(codes), np.eye(4)[:3])
+    assert_close(Categorical().fit(1e9 + np.array([0, 500])).transform(1e9 + np.array([0, 1])), np.eye(3)[[0, 2]])
+
+
+def test_a_map_that_only_comes_near_a_constant_still_has_an_intercept():
+    class Powers(FeatureMap):
+        def basis(self, u):
+            return (u[:, None] + 3) ** np.arange(1, self.dim + 1)
+
+    x = normal(300, 1)
+    y = 50 + (x[:, 0] + 3) ** 2
+    assert rmse(tb.BTNRegressor(features=Powers(2), random_state=0).fit(x, y + 0.1 * normal(300)).predict(x), y) < 0.05
+
+
 @pytest.mark.parametrize("feature_map", [Polynomial(25), Polynomial(9, unit_norm=False), Fourier(20), Spline(30)])
 def test_pieces_match_the_basis(feature_map):
     first, coefficients, interval, t = feature_map.fit(X).pieces(X)

@@ -13,6 +13,7 @@ from tests.helpers import assert_close, normal, rmse, table
 from tnbayes.features import Categorical
 from tnbayes.inference import Gibbs
 from tnbayes.inference.diagnostics import effective_sample_size, r_hat
+from tnbayes.inference.noise import Bins
 from tnbayes.inference.sampler import Sampler
 
 X, Y, F = table(600)
@@ -58,7 +59,7 @@ def test_irrelevant_columns_switch_off(clean):
 
 
 @pytest.mark.parametrize(
-    ("rows", "errors"), [([5], 1e6), ([5], -1e12), (np.arange(30), 10 * normal(30)), (np.arange(30), 3)]
+    ("rows", "errors"), [([5], 1e6), ([5], -1e12), ([5], 9.97e36), (np.arange(30), 10 * normal(30)), (np.arange(30), 3)]
 )
 def test_wild_targets_are_set_aside(clean, rows, errors):
     y = Y.copy()
@@ -73,6 +74,37 @@ def test_rare_extreme_targets_that_the_inputs_explain_are_fitted():
     is_rare, is_rare_new = np.arange(600) < 18, np.arange(2000) < 100
     model = fit(np.c_[X, is_rare], Y + 200 * is_rare)
     assert np.mean(model.predict(np.c_[X_NEW, is_rare_new])[:100] - F_NEW[:100]) == pytest.approx(200, rel=0.02)
+
+
+def test_a_fill_value_does_not_wipe_out_its_column():
+    assert rmse(fit(np.r_[X, [[1e20, 0, 0]]], np.r_[Y, 0]).predict(X_NEW), F_NEW) < 0.08
+
+
+def test_uneven_weights_keep_the_noise():
+    model = tb.BTNRegressor(random_state=0).fit(X[:200], Y[:200], np.exp(normal(200)))
+    assert 0.09 < np.median(model.predict(X_NEW, return_std=True)[1]) < 0.2
+
+
+def test_copied_rows_are_no_proof_of_no_noise():
+    rows, y = np.random.default_rng(0).integers(200, size=200), F + 0.5 * normal(600)
+    assert fit(X[rows], y[rows]).noise_ == pytest.approx(0.5, rel=0.25)
+    assert fit(np.r_[X, X], np.r_[y, y]).noise_ == pytest.approx(0.5, rel=0.1)
+
+
+def test_repeated_measurements_all_count():
+    x = np.arange(3000.0)[:, None] % 3
+    y = 1.0 * (np.random.default_rng(0).random(3000) < 0.05 + 0.4 * x[:, 0])
+    assert_close(fit(x, y).predict(x[:3]), y.reshape(-1, 3).mean(axis=0), 0.02)
+
+
+@pytest.mark.parametrize("settings", [{"dtype": "float32"}, {"noise": 1e-9}, {}])
+def test_exact_targets_are_fitted_closely(settings):
+    assert rmse(fit(X, X[:, 0], **settings).predict(X_NEW), X_NEW[:, 0]) < 0.01
+
+
+def test_bin_edges_do_not_depend_on_units():
+    x, between = X.round(), np.array([[-0.5, 0.5, 1.5], [1.5, -1.5, 0.5]])
+    assert np.array_equal(Bins(x)(between), Bins(0.1 * x + 0.3)(0.1 * between + 0.3))
 
 
 def test_noise_that_varies_is_followed():

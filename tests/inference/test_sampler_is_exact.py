@@ -54,7 +54,8 @@ def test_the_sweep_leaves_the_posterior_invariant():
         return precisions[p][np.clip(chain.level[p, 0] + chain.offset[p, r], 0, N_LEVELS - 1)] / chain.variance[p, r]
 
     def f():
-        return np.prod([phi[p] @ chain.factors[p, : maps[p].dim_] for p in range(3)], axis=0) @ chain.weights
+        products = np.prod([phi[p] @ chain.factors[p, : maps[p].dim_, 1:] for p in range(3)], axis=0)
+        return chain.weights[0] + products @ chain.weights[1:]
 
     samples = []
     for _ in range(REPLICATES):

@@ -144,6 +144,20 @@ def test_columns_get_their_own_maps():
         fitted.predict(frame[["b", "a", "c"]])
 
 
+def test_integer_labels_are_labels():
+    frame = pd.DataFrame(X, columns=[1, 2, 3])
+    fitted = tb.BTNRegressor(features={2: Polynomial(2)}, inference="mean_field").fit(frame, Y)
+    assert [feature_map.dim_ for feature_map in fitted.features_] == [10, 2, 10]
+    with pytest.raises(ValueError, match="in that order"):
+        fitted.predict(frame[[3, 1, 2]])
+
+
+def test_an_overflow_names_its_row():
+    fitted = tb.BTNRegressor(features=Polynomial(5, unit_norm=False), inference="mean_field").fit(X, Y)
+    with pytest.raises(FloatingPointError, match="row 1"):
+        fitted.predict([[0, 0, 0], [1e200, 0, 0]])
+
+
 def changed(array, value):
     array = array.copy()
     array[7, ...] = value

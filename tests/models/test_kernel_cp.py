@@ -23,6 +23,13 @@ def test_defaults_learn(solver):
     assert rmse(tb.KernelCPRegressor(solver=solver, random_state=0).fit(X, Y).predict(X_NEW), F_NEW) < 0.12
 
 
+@solvers
+def test_the_automatic_penalty_follows_the_noise(solver):
+    model = tb.KernelCPRegressor(solver=solver, random_state=0)
+    assert rmse(model.fit(X, Y + 0.5 * normal(400)).predict(X_NEW), F_NEW) < 0.3
+    assert rmse(model.fit(X, normal(400)).predict(X_NEW), 0) < 0.3
+
+
 @unconverged
 @pytest.mark.parametrize("alpha", [0, 1e-3, 10])
 @pytest.mark.parametrize("features", [Polynomial(4), Spline(7), Fourier(5), GaussianBasis(6), {0: Categorical()}])
@@ -61,7 +68,7 @@ def test_a_sweep_synchronises_once(strict):
     for max_iter in (2, 5):
         strict_cupy.counts.clear()
         with tb.use_backend("cupy"):
-            tb.KernelCPRegressor(3, max_iter=max_iter, tol=0).fit(X, Y)
+            tb.KernelCPRegressor(3, alpha=0.1, max_iter=max_iter, tol=0).fit(X, Y)
         syncs.append(strict_cupy.counts["sync"])
     assert syncs[1] - syncs[0] == 3
 

@@ -60,6 +60,14 @@ def test_a_huge_tensor_is_never_built():
         cp.to_tensor()
 
 
+@pytest.mark.parametrize("scale", [1e-25, 1, 1e20])
+def test_float32_norms_neither_cancel_nor_overflow(scale):
+    cp, dense = make(np, "float32")
+    assert_close((scale * cp).norm() / scale, np.linalg.norm(dense))
+    assert_close(tb.cp_normalize(scale * cp).to_tensor() / scale, dense)
+    assert (scale * cp - scale * cp).norm() / scale < 1e-6
+
+
 def test_random_cp():
     cp = tb.random_cp((4, 5), 3, orthogonal=True, random_state=0, dtype="float32")
     assert_close(cp.factors[1].T @ cp.factors[1], np.eye(3))

@@ -34,7 +34,7 @@ class FeatureMap(BaseEstimator):
     def fit(self, x: Array) -> Self:
         """Learn the column's units, and whatever else the map takes from its values."""
         x = np.sort(to_numpy(x))
-        self.offset_, self.scale_ = mean_and_scale(x)
+        self.offset_, self.scale_ = centre_and_scale(x)
         self._learn(self.standardise(x))
         return self
 
@@ -79,10 +79,12 @@ class FeatureMap(BaseEstimator):
             raise ValueError(f"{self!r}.basis must return finite values that are not all 0.")
         gram = phi.T @ phi
         nearest = np.linalg.solve(gram + 1e-6 * np.trace(gram) * np.eye(self.dim_), phi.sum(axis=0))
+        if np.mean(phi @ nearest) < 0.5:
+            raise ValueError(f"{self!r} cannot come near a constant, which every factor starts from. Add one to it.")
         self.constant_ = np.eye(self.dim_)[0] if np.all(phi[:, 0] == 1) else nearest
 
     def _dim(self, minimum: int = 1) -> int:
-        return checks.integer(f"The dim of {type(self).__name__}", self.dim, minimum)
+        return checks.integer(f"The dim of {type(self).__name__}", getattr(self, "dim", None), minimum)
 
     def _piece_shape(self) -> tuple[int, int, int]:
         """The intervals and order that `_polynomials` is likely to have, and the width within the training range."""
@@ -108,14 +110,19 @@ class LocalFeatureMap(FeatureMap):
         return dense
 
 
-def mean_and_scale(x: Array) -> tuple[float, float]:
-    """The mean and the standard deviation, which is given as infinite if the values differ by rounding at most."""
-    low, high = float(x.min()), float(x.max())
+def centre_and_scale(x: np.ndarray) -> tuple[float, float]:
+    """The mean and the standard deviation, which is given as infinite if the values differ by rounding at most.
+
+    Where a fill value such as 1e20 drags the mean so far off that subtracting it would wipe out the others' digits,
+    the centre is the median.
+    """
+    low, tenth, median, ninth, high = np.quantile(x, [0, 0.1, 0.5, 0.9, 1], method="nearest").tolist()
     size = max(-low, high)
     if high - low <= 4 * np.finfo(np.float64).eps * size:
         return low, np.inf
     x = x / size  # squares of extreme values would overflow or vanish
-    return float(x.mean()) * size, float(x.std()) * size
+    mean = float(x.mean()) * size
+    return median if abs(mean - median) > 1e4 * (ninth - tenth) > 0 else mean, float(x.std()) * size
 
 
 def evaluate(maps: Sequence[FeatureMap], x: Array, dtype: Any) -> Array:

@@ -23,7 +23,7 @@ class Categorical(LocalFeatureMap):
 
     def window(self, u: Array) -> tuple[Array, Array]:
         xp = namespace(u)
-        categories = move(self.categories_, xp)
+        categories, u = move(self.categories_, xp, self._precision), u.astype(self._precision)
         position = xp.searchsorted(categories[:-1], u)
         return xp.where(categories[position] == u, position, len(categories)), xp.ones((len(u), 1))
 
@@ -34,6 +34,10 @@ class Categorical(LocalFeatureMap):
         self.categories_ = np.unique(to_numpy(u))
         if self.dim is not None and len(self.categories_) > self._dim():
             raise ValueError(f"{self!r} met {len(self.categories_)} distinct values. Raise its dim, or leave it out.")
+        # A code such as 0.1 must be the same category in float32 and in float64.
+        with np.errstate(over="ignore"):
+            is_distinct = np.all(np.diff(self.categories_.astype(np.float32)) > 0)
+        self._precision = np.float32 if is_distinct and np.abs(self.categories_).max() < 2**24 else np.float64
         self.dim_, self.width_ = len(self.categories_) + 1, 1
         self.constant_ = np.ones(self.dim_)
 

@@ -16,7 +16,7 @@ from tnbayes.kernels import form
 N_LEVELS = 24  # of smoothness
 _OFFSETS, _OFFSET_SPREAD = np.arange(-6, 7), 3.0  # of a component's level from its column's
 _INTERCEPT_VARIANCE = 100.0
-_PINNED = 1e30  # the prior precision that holds the factors of component 0 at the constant 1
+_PINNED = 1e30  # the prior precision that keeps component 0 out of the factors' draws
 
 
 class Priors:
@@ -79,7 +79,7 @@ class Chain:
         self.offset = xp.concatenate([self.offset[:, kept], xp.zeros((n_columns, n_new), dtype=np.intp)], axis=1)
         self.weights = xp.concatenate([self.weights[with_intercept], xp.zeros(n_new)])
         self.weight_variance = xp.concatenate([self.weight_variance[kept], self.weight_scale * xp.ones(n_new)])
-        self.network = Network(self.design, 1 + self.rank, self._workers)
+        self.network = Network(self.design, 1 + self.rank, self._workers, intercept=True)
         for p, factor in enumerate([*self.factors, self.weights[None]]):
             self.network.set_factor(p, factor)
 

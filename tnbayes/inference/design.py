@@ -36,18 +36,25 @@ class Design:
             ends.append(ends[-1] + n_intervals * order)
         self.rows = Rows(move(slot, xp), move(t, xp), np.array(orders))
         self.slots = [slice(*pair) for pair in pairwise(ends)]
+        self.ones = [xp.arange(n) % order == 0 for n, order in zip(np.diff(ends[:-1]).tolist(), orders, strict=False)]
 
     @staticmethod
-    def bytes_needed(n_rows: int, maps: Sequence[FeatureMap], rank: int) -> float:
-        """For the rows, and for the normal equations of one chain."""
-        band = max(feature_map.dim_ * max(feature_map.width_, 3) for feature_map in maps) * rank**2
+    def bytes_needed(n_rows: int, maps: Sequence[FeatureMap], rank: int, xp: ModuleType) -> float:
+        """For the rows, and for the normal equations of one chain. A GPU solves a band as a dense matrix."""
+        band = (
+            max(m.dim_ * (1 if m.width_ == 1 else max(m.width_, 3) if xp is np else 2 * m.dim_) for m in maps) * rank**2
+        )
         return n_rows * (16 * len(maps) + 120) + 40 * band
 
 
 class Network:
-    """The factors of one CP function on a design, as the kernels read them."""
+    """The factors of one CP function on a design, as the kernels read them.
 
-    def __init__(self, design: Design, rank: int, workers: Workers) -> None:
+    With `intercept`, component 0 is exactly 1 in every column, also where the features can only come close to it.
+    """
+
+    def __init__(self, design: Design, rank: int, workers: Workers, *, intercept: bool = False) -> None:
+        self._intercept = intercept
         self.design, self._workers, self._kernel = design, workers, form("normal_equations", design.xp)
         self._width = rank + -rank % self._kernel.row_padding(design.dtype)
         self._tables = self._kernel.empty((design.slots[-1].stop, self._width), design.dtype, design.xp)
@@ -61,7 +68,10 @@ class Network:
 
     def set_factor(self, p: int, factor: Array) -> None:
         """`factor` is (d, R)."""
-        self._kernel.tabulate(self.design.columns[p], factor, self._tables[self.design.slots[p]])
+        table = self._tables[self.design.slots[p]]
+        self._kernel.tabulate(self.design.columns[p], factor, table)
+        if self._intercept and p < len(self.design.ones):
+            table[:, 0] = self.design.ones[p]
 
     def values(self) -> Array:
         """f at every row."""

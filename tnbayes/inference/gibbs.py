@@ -1,17 +1,19 @@
 """Gibbs sampling: the chains, their warm-up and when they stop. docs/mathematics.md states the model."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tnbayes import checks
-from tnbayes.backend import move, require_memory, select, to_numpy
+from tnbayes.backend import move, namespace, require_memory, select, to_numpy
 from tnbayes.features import FeatureMap, Spline
 from tnbayes.fitting import History, progress_bar
 from tnbayes.inference.base import Inference, Problem
 from tnbayes.inference.chain import Chain, Priors
+from tnbayes.inference.copies import merge_copies
 from tnbayes.inference.design import Design
 from tnbayes.inference.gibbs_fit import GibbsFit, diagnose
 from tnbayes.inference.noise import Bins, ConstantNoise, VaryingNoise
@@ -56,6 +58,7 @@ class Gibbs(Inference):
         return Spline()
 
     def run(self, problem: Problem) -> GibbsFit:
+        problem, merged_into = _without_copies(problem)
         automatic = 4 if problem.x.size <= _FEW_VALUES else 2
         n_chains = automatic if self.n_chains is None else checks.integer("n_chains", self.n_chains)
         max_iter, tol = checks.integer("max_iter", self.max_iter, 10), checks.positive("tol", self.tol)
@@ -85,7 +88,18 @@ class Gibbs(Inference):
             [to_numpy(chains.xp.stack(s.errors)) for s in chains.samplers]
         )
         history = History(chains.done, error <= tol, reason, traces)
-        return GibbsFit(chains.samplers, problem, chains.bins, chains.centre, chains.scale, history)
+        fit = GibbsFit(chains.samplers, problem, chains.bins, chains.centre, chains.scale, history)
+        fit.wild_rows = np.flatnonzero(to_numpy(chains.samplers[0].counted)[merged_into] == 0)
+        return fit
+
+
+def _without_copies(problem: Problem) -> tuple[Problem, np.ndarray]:
+    """The problem with copies merged into one row of their summed weight, and each row's place in it."""
+    kept, place = np.unique(merge_copies(problem.x, problem.y), return_inverse=True)
+    if len(kept) < len(place):
+        x, weights = problem.x[move(kept, namespace(problem.x))], np.bincount(place, problem.row_weights)
+        problem = replace(problem, x=x, y=problem.y[kept], row_weights=weights / weights.mean())
+    return problem, place
 
 
 class _Chains:
@@ -99,7 +113,7 @@ class _Chains:
         rank = problem.rank or (31 if self._largest_rank < 63 else 15)
         dims = [feature_map.dim_ for feature_map in problem.maps]
         self.xp = xp = select(n_rows * n_columns * rank**2, problem.x)
-        n_bytes = Design.bytes_needed(n_rows, problem.maps, rank) + 24 * n_draws * n_columns * max(dims) * rank
+        n_bytes = Design.bytes_needed(n_rows, problem.maps, rank, xp) + 24 * n_draws * n_columns * max(dims) * rank
         require_memory(n_chains * n_bytes, xp, "This fit", "Lower the rank, the features' dim or n_draws.")
 
         varies = problem.noise in ("auto", "varying")
@@ -138,10 +152,11 @@ class _Chains:
     def advance(self, n_sweeps: int, thinning: int = 0) -> None:
         """Run every chain on, and keep each `thinning`-th draw."""
         self._bar.total = max(self._bar.total, self.done + n_sweeps)
-        self._problem.workers.map(partial(self._run, n_sweeps, thinning), self.samplers)
+        each = self._problem.workers.map if self.xp is np else map  # CuPy's current device is this thread's alone
+        list(each(partial(self._run, n_sweeps, thinning), self.samplers))
         self.done += n_sweeps
         if not math.isfinite(float(sum(sampler.errors[-1] for sampler in self.samplers))):
-            raise FloatingPointError("A chain diverged. Use dtype='float64', or a feature map with smaller values.")
+            raise FloatingPointError("A chain diverged. Use a bounded feature map, and float64 if you did not.")
 
     def _run(self, n_sweeps: int, thinning: int, sampler: Sampler) -> None:
         with np.errstate(all="ignore"):  # a divergence is reported by `advance`

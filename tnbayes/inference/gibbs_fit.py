@@ -11,19 +11,22 @@ from tnbayes.features.base import windows
 from tnbayes.fitting import History
 from tnbayes.inference.base import Fit, Problem
 from tnbayes.inference.diagnostics import effective_sample_size, r_hat
-from tnbayes.inference.noise import Bins, NoiseShape, VaryingNoise
+from tnbayes.inference.noise import Bins, VaryingNoise
+from tnbayes.inference.noise_shape import NoiseShape
 from tnbayes.inference.sampler import Sampler
 from tnbayes.kernels import form
 
 _DOUBT = 0.3  # where a chain's variance of f is this share of the target's, its weight in the pool is halved
+_BIAS_ROWS = 8192
 _MATERIAL_SHARE = 0.01  # of the target's variance, for a component to count towards the rank
 
 
 class Draws(NamedTuple):
-    """S posterior draws, chain by chain. Component 0 is the intercept; those that a chain lacks have weight 0."""
+    """S posterior draws, chain by chain. Components that a chain lacks have weight 0."""
 
-    factors: np.ndarray  # (P, d, 1 + R, S)
-    weights: np.ndarray  # (1 + R, S)
+    intercepts: np.ndarray  # (S,)
+    weights: np.ndarray  # (R, S)
+    factors: np.ndarray  # (P, d, R, S)
 
 
 class GibbsFit(Fit):
@@ -43,38 +46,43 @@ class GibbsFit(Fit):
         scale: float,
         history: History,
     ) -> None:
-        self.history, self._maps, self._bins, self._centre = history, problem.maps, bins, centre
+        self.history, self._maps, self._bins, self._scale = history, problem.maps, bins, scale
         draws = [draw for sampler in samplers for draw in sampler.draws]
-        size = max(len(draw.weights) for draw in draws)
-        factors = np.zeros((*draws[0].factors.shape[:2], size, len(draws)), problem.dtype)
-        weights = np.zeros((size, len(draws)), problem.dtype)
+        rank = max(sampler.chain.rank for sampler in samplers)
+        factors = np.zeros((*draws[0].factors.shape[:2], rank, len(draws)), problem.dtype)
+        weights = np.zeros((1 + rank, len(draws)))
         for s, draw in enumerate(draws):
-            factors[:, :, : len(draw.weights), s] = to_numpy(draw.factors)
+            factors[:, :, : len(draw.weights) - 1, s] = to_numpy(draw.factors[:, :, 1:])
             weights[: len(draw.weights), s] = scale * to_numpy(draw.weights)
-        self._noises = [_noise_shape(sampler).scaled(scale) for sampler in samplers]
-        self.posterior = Draws(factors, weights)
-        self._variance = scale**2
+        self.posterior = Draws(centre + weights[0], weights[1:], factors)
+        self._noises = [_unbiased_noise(sampler).scaled(scale) for sampler in samplers]
         self.rank = problem.rank or max(1, min(_material_rank(sampler) for sampler in samplers))
         self.noise_std = math.sqrt(np.mean([noise.mean_variance for noise in self._noises]))
-        self.wild_rows = np.flatnonzero(to_numpy(samplers[0].counted) == 0)
         widths = [feature_map.width_ for feature_map in self._maps]
         self.row_cost, self.row_size = sum(widths) * weights.size, len(widths) * max(widths) + len(draws)
+        self._tilt = self._pooling_bias(problem.x[:: max(1, len(problem.x) // _BIAS_ROWS)])
 
     def predictive(self, x: Array) -> tuple[Array, Array, Array]:
-        xp, f, scales = namespace(x), self._values(x).reshape(len(x), len(self._noises), -1), self._noise_scales(x)
-        parts = []
-        for c, own in enumerate(self._noises):
-            mean, variance = f[:, c].mean(axis=1, keepdims=True), f[:, c].var(axis=1, ddof=1, keepdims=True)
-            trust = 1 / (variance + _DOUBT * self._variance) / xp.sqrt(variance + scales[c] ** 2 * own.variance)
-            mean += scales[c] * own.mean
+        weights, means, stds = self._pool(self._parts(x))
+        return weights, means - self._tilt, stds
+
+    def _parts(self, x: Array) -> list[tuple[Array, Array, Array]]:
+        """For each chain, as columns: the predictive mean, the variance of f, and the noise's scale."""
+        f, scales = self._functions(x)
+        means, variances = f.mean(axis=2, keepdims=True), f.var(axis=2, ddof=1, keepdims=True)
+        return [(means[:, c], variances[:, c], scale[:, None]) for c, scale in enumerate(scales)]
+
+    def _pool(self, parts: list[tuple[Array, Array, Array]]) -> tuple[Array, Array, Array]:
+        xp, gaussians = namespace(*parts[0]), []
+        for c, (own, (mean, variance, own_scale)) in enumerate(zip(self._noises, parts, strict=True)):
+            trust = 1 / (variance / self._scale**2 + _DOUBT) / xp.sqrt(variance + own_scale**2 * own.variance)
             # A chain with constant noise, which follows one with varying noise, takes half of its noise from that.
-            lenders = {c, c - 1} if own.log_factors is None and self._bins else {c}
-            for noise, scale in ((self._noises[i], scales[i]) for i in sorted(lenders)):
-                weights, means, stds = move(
-                    np.array([noise.weights / len(lenders), noise.means - noise.mean, noise.stds]), xp
-                )
-                parts.append((trust * weights, mean + scale * means, xp.sqrt(variance + (scale * stds) ** 2)))
-        weights, means, stds = (xp.concatenate(part, axis=1) for part in zip(*parts, strict=True))
+            lenders = [c - 1, c] if own.log_factors is None and self._bins else [c]
+            for noise, scale in ((self._noises[i], parts[i][2]) for i in lenders):
+                shape = np.array([noise.weights / len(lenders), noise.means - noise.mean, noise.stds])
+                weights, means, stds = move(shape, xp)
+                gaussians.append((trust * weights, mean + scale * means, xp.sqrt(variance + (scale * stds) ** 2)))
+        weights, means, stds = (xp.concatenate(part, axis=1) for part in zip(*gaussians, strict=True))
         return weights / weights.sum(axis=1, keepdims=True), means, stds
 
     def sample(self, x: Array, stream: Stream, out: Array) -> None:
@@ -82,28 +90,36 @@ class GibbsFit(Fit):
         xp = namespace(x)
         chosen = move(np.resize(stream.host().permutation(self.posterior.weights.shape[1]), len(out)), xp)
         for rows in row_blocks(len(x), self.row_size + len(out), xp):
-            # The mean of skewed noise belongs to the regression function.
-            scales = zip(self._noises, self._noise_scales(x[rows]), strict=True)
-            skew = xp.stack([noise.mean * scale for noise, scale in scales], axis=1)
-            f = self._values(x[rows]).reshape(len(skew), len(self._noises), -1) + skew
-            out[:, rows] = f.reshape(len(skew), -1)[:, chosen].T
+            out[:, rows] = self._functions(x[rows])[0].reshape(rows.stop - rows.start, -1)[:, chosen].T
 
     def read_out(self, vectors: np.ndarray, constant: float, stream: Stream) -> tuple[float, float, np.ndarray]:
-        factors, weights = self.posterior
-        draws = (np.einsum("pk,pkrs->prs", vectors, factors[:, :, 1:]).prod(axis=0) * weights[1:]).sum(axis=0)
+        intercepts, weights, factors = self.posterior
+        draws = (np.einsum("pk,pkrs->prs", vectors, factors).prod(axis=0) * weights).sum(axis=0)
         skew = np.repeat([noise.mean * noise.mean_scale for noise in self._noises], len(draws) // len(self._noises))
-        draws += constant * (self._centre + weights[0] + skew)
+        draws += constant * (intercepts + skew)
         return draws.mean(), draws.var(ddof=1), draws
 
-    def _values(self, x: Array) -> Array:
-        xp, (factors, weights) = namespace(x), self.posterior
-        return self._centre + form("draws", xp).evaluate_draws(
-            windows(self._maps, x), move(factors, xp), move(weights, xp)
-        )
+    def _pooling_bias(self, x: Array) -> float:
+        """How far the pool's mean lies from the chains' plain average, which has no bias, over some training rows.
 
-    def _noise_scales(self, x: Array) -> list[Array]:
+        On skewed targets, the chain that predicts more tends to be less sure, and so to get less weight.
+        """
+        bias = 0.0
+        for rows in row_blocks(len(x), self.row_size, namespace(x)):
+            parts = self._parts(x[rows])
+            weights, means, _ = self._pool(parts)
+            bias += float((weights * means).sum() - sum(mean.sum() for mean, _, _ in parts) / len(parts))
+        return bias / len(x)
+
+    def _functions(self, x: Array) -> tuple[Array, tuple[Array, ...]]:
+        """The regression function, (n, chains, draws), with the noise's mean; and each chain's noise scale."""
+        xp, (intercepts, weights, factors) = namespace(x), self.posterior
+        weights = move(weights / self._scale, xp, factors.dtype)  # in units that float32 can hold
+        f = form("draws", xp).evaluate_draws(windows(self._maps, x), move(factors, xp), weights)
+        f = (move(intercepts, xp) + self._scale * f).reshape(len(x), len(self._noises), -1)
         bins = self._bins(x) if self._bins else None
-        return [noise.scale(x, bins)[:, None] for noise in self._noises]
+        means, scales = zip(*(noise.at(x, bins) for noise in self._noises), strict=True)
+        return f + xp.stack(means, axis=1)[:, :, None], scales
 
 
 def diagnose(samplers: Sequence[Sampler]) -> dict[str, np.ndarray]:
@@ -117,7 +133,7 @@ def diagnose(samplers: Sequence[Sampler]) -> dict[str, np.ndarray]:
     error = sum(
         kind.var(axis=(0, 1)) / size * (len(kind) / len(f)) ** 2 for kind, size in zip(kinds, sizes, strict=True)
     )
-    spread = f.var(axis=(0, 1)) + np.mean([_noise_shape(sampler).mean_variance for sampler in samplers])
+    spread = f.var(axis=(0, 1)) + np.median([_noise_shape(sampler).mean_variance for sampler in samplers])
     return {
         "r_hat": np.max([r_hat(kind) for kind in kinds], axis=0),
         "effective_sample_size": np.sum(sizes, axis=0),
@@ -133,6 +149,13 @@ def _probe(sampler: Sampler) -> np.ndarray:
 def _noise_shape(sampler: Sampler) -> NoiseShape:
     xp, summaries = sampler.chain.design.xp, [draw.noise for draw in sampler.draws]
     return sampler.noise.shape(*(to_numpy(xp.stack(part)) for part in zip(*summaries, strict=True)))
+
+
+def _unbiased_noise(sampler: Sampler) -> NoiseShape:
+    shape = _noise_shape(sampler)
+    if not isinstance(sampler.noise, VaryingNoise):
+        return shape
+    return shape.unbiased_by_bin(*map(to_numpy, (sampler.mean_residual, sampler.counted, sampler.noise.bins)))
 
 
 def _material_rank(sampler: Sampler) -> int:

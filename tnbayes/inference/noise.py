@@ -1,13 +1,18 @@
-"""The Gibbs steps of the two kinds of noise. Each turns residuals into a precision for every row."""
+"""The Gibbs steps of the two kinds of noise. Each turns residuals into a precision for every row.
+
+A row's weight multiplies that precision, but the noise is learned from all rows alike. If heavy rows also counted for
+more here, f would fit them ever more closely while the noise shrank to match.
+"""
 
 import math
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import numpy as np
 from scipy import special
 
 from tnbayes.backend import Array, Stream, move, namespace, row_blocks, scipy_module, to_numpy
 from tnbayes.backend.linalg import group_sums
+from tnbayes.inference.noise_shape import NoiseShape
 from tnbayes.inference.wild import Target
 
 _CONCENTRATION, _RATE = 0.5, 1e-12  # the gamma prior of the overall precision
@@ -21,44 +26,11 @@ _BORDERS = np.r_[np.inf, 1 / (TAIL_SCALES[1:] * TAIL_SCALES[:-1]), 0]
 _TAIL_WEIGHTS = np.maximum(np.diff(special.gammaincc(_DEGREES[:, None] / 2, _DEGREES[:, None] / 2 * _BORDERS)), 1e-300)
 
 _PRIOR_ROWS = 100  # what Student's t counts for, beside the labels, in the weights of the predictive noise
+_WIDEST = 50.0  # scales: no single row widens the predictive noise beyond this
 
 _N_BINS = 8
 _STIFFNESS = np.geomspace(1, 1e5, 21)  # the concentrations that the gamma prior of a column's bins may have
 _WILD_SCALE, _WILD_ODDS = 3.0, 200.0  # a wild target is Cauchy with this scale; a priori, one row in 200 is wild
-
-
-class NoiseShape(NamedTuple):
-    """A chain's noise for prediction: a scale that may vary with x, times a mixture of Gaussians."""
-
-    log_scale: float
-    log_factors: np.ndarray | None  # (P, bins), added to the log scale
-    weights: np.ndarray
-    means: np.ndarray
-    stds: np.ndarray
-    mean_scale: float  # over the training rows
-    mean_variance: float
-
-    @property
-    def mean(self) -> float:
-        return float(self.weights @ self.means)
-
-    @property
-    def variance(self) -> float:
-        return float(self.weights @ (self.stds**2 + self.means**2)) - self.mean**2
-
-    def scale(self, x: Array, bins: Array) -> Array:
-        xp = namespace(x)
-        if self.log_factors is None:
-            return xp.full(len(x), math.exp(self.log_scale))
-        return xp.exp(self.log_scale + move(self.log_factors, xp)[xp.arange(len(bins))[:, None], bins].sum(axis=0))
-
-    def scaled(self, unit: float) -> Self:
-        """The same noise for a target that is `unit` times as large."""
-        return self._replace(
-            log_scale=self.log_scale + math.log(unit),
-            mean_scale=self.mean_scale * unit,
-            mean_variance=self.mean_variance * unit**2,
-        )
 
 
 class ConstantNoise:
@@ -66,8 +38,12 @@ class ConstantNoise:
 
     def __init__(self, row_weights: Array, variance: float | None = None, least: float = 0.0) -> None:
         self._least = least
-        self.row_weights, self._is_known, self._count = row_weights, variance is not None, float(row_weights.sum())
-        self.variance: Any = variance or FIRST_VARIANCE
+        self.row_weights, self._is_known, self._count = (
+            row_weights,
+            variance is not None,
+            float((row_weights > 0).sum()),
+        )
+        self.variance: Any = FIRST_VARIANCE if variance is None else max(variance, _LEAST_VARIANCE)
 
     @property
     def row_precision(self) -> Array:
@@ -75,7 +51,7 @@ class ConstantNoise:
 
     def update(self, residual: Array, random: np.random.Generator, stream: Stream) -> None:
         if not self._is_known:
-            rate = _RATE + 0.5 * (self.row_weights @ residual**2 + _LEAST_VARIANCE * self._count)
+            rate = _RATE + 0.5 * (((self.row_weights > 0) * residual**2).sum() + _LEAST_VARIANCE * self._count)
             self.variance = namespace(residual).maximum(
                 rate / random.standard_gamma(_CONCENTRATION + 0.5 * self._count), self._least
             )
@@ -86,7 +62,7 @@ class ConstantNoise:
 
     def shape(self, *summaries: np.ndarray) -> NoiseShape:
         variance = float(summaries[0].mean())
-        return NoiseShape(math.log(variance) / 2, None, np.ones(1), np.zeros(1), np.ones(1), variance**0.5, variance)
+        return NoiseShape(np.ones(1), np.zeros(1), np.ones(1), math.log(variance) / 2, variance**0.5, variance)
 
 
 class Bins:
@@ -107,7 +83,7 @@ class Bins:
         else:
             below = np.arange(len(levels))
         below = below[below < len(levels) - 1]
-        return levels[below] / 2 + levels[below + 1] / 2
+        return levels[below] * 0.5137 + levels[below + 1] * 0.4863  # off the midpoint, where rounding would decide
 
 
 class VaryingNoise:
@@ -115,7 +91,7 @@ class VaryingNoise:
 
     def __init__(self, row_weights: Array, bins: Array, y: Array, target: Target) -> None:
         xp = namespace(y)
-        self.row_weights, self._bins, self._rounding = row_weights, bins, target.resolution**2 / 12
+        self.row_weights, self.bins, self._rounding = row_weights, bins, target.resolution**2 / 12
         self.wild_density = (
             target.can_be_wild * math.sqrt(2 / math.pi) / _WILD_SCALE / (1 + (y / _WILD_SCALE) ** 2)
         )  # times sqrt(2 pi)
@@ -141,7 +117,7 @@ class VaryingNoise:
             below = xp.cumsum(density, axis=0)
             threshold = stream.uniform((len(wild),), xp, start=rows.start) * (below[-1] + wild)
             self.labels[rows] = (below <= threshold).sum(axis=0)
-        counts = group_sums(self.labels, self.row_weights, n_scales + 1)
+        counts = group_sums(self.labels, xp.ones(len(squares)), n_scales + 1)
         self.tail = self._tails[
             (xp.log(self._tails) @ counts[:-1] + move(random.gumbel(size=len(_DEGREES)), xp)).argmax()
         ]
@@ -149,9 +125,9 @@ class VaryingNoise:
         wild, tame = (quantile(a, random.random()) for a in (1 + counts[-1], _WILD_ODDS + counts[:-1].sum()))
         self.wild_share = wild / (wild + tame)
 
-        weights = self.row_weights * xp.concatenate([self._scales**-2, xp.zeros(1)])[self.labels]
-        self._draw_factors(0.5 * weights * squares * self.precision, 0.5 * self.row_weights * (weights > 0), random)
-        self.row_precision = weights * self.precision
+        weights = xp.concatenate([self._scales**-2, xp.zeros(1)])[self.labels]
+        self._draw_factors(0.5 * weights * squares * self.precision, 0.5 * (weights > 0), random)
+        self.row_precision = self.row_weights * weights * self.precision
 
     @property
     def is_wild(self) -> Array:
@@ -163,7 +139,7 @@ class VaryingNoise:
         labels = xp.minimum(self.labels, n_scales - 1).astype(np.intp)
         sums = [
             group_sums(labels, counted * values, n_scales)
-            for values in (1, scale, residual, residual**2, residual**2 * self.precision)
+            for values in (1, scale, residual, residual**2, xp.minimum(residual**2 * self.precision, _WIDEST**2))
         ]
         return xp.ones(()) * self.base, self.factors.copy(), self.tail, xp.stack(sums)
 
@@ -180,13 +156,13 @@ class VaryingNoise:
         means += residuals.sum() / scales.sum() - weights @ means
         log_scale, log_factors = -np.log(base).mean() / 2, -np.log(factors).mean(axis=0) / 2
         moments = scales.sum() / counts.sum(), squares.sum() / counts.sum() + _LEAST_VARIANCE
-        return NoiseShape(log_scale, log_factors, weights, means, stds, *moments)
+        return NoiseShape(weights, means, stds, log_scale, *moments, log_factors)
 
     def _draw_factors(self, energy: Array, halves: Array, random: np.random.Generator) -> None:
         """Each column's stiffness with its factors integrated out, then the factors, which are conjugate."""
         xp, n_bins = namespace(energy), self.factors.shape[1]
         functions, stiffness = scipy_module("special", xp), self._stiffness[:, None]
-        shapes = stiffness + xp.stack([group_sums(bins, halves, n_bins) for bins in self._bins])[:, None]
+        shapes = stiffness + xp.stack([group_sums(bins, halves, n_bins) for bins in self.bins])[:, None]
         log_odds = (functions.gammaln(shapes) - functions.gammaln(stiffness) + stiffness * xp.log(stiffness)).sum(
             axis=2
         )
@@ -196,7 +172,7 @@ class VaryingNoise:
             _RATE * self.base + energy.sum()
         )
         self.base, ratio = self.base * change, xp.full(len(energy), 1.0) * change
-        for p, bins in enumerate(self._bins):
+        for p, bins in enumerate(self.bins):
             bins = bins.astype(np.intp)
             rates = stiffness + group_sums(bins, energy * ratio, n_bins) / self.factors[p]
             choice = (log_odds[p] - (shapes[p] * xp.log(rates)).sum(axis=1)).argmax()

@@ -22,7 +22,6 @@ from tnbayes.kernels import form
 from tnbayes.kernels.draws import evaluate_draws
 from tnbayes.kernels.elbo import Objective, Parameters, make_steps
 
-_AUTO_ALPHA = 0.01  # twice what the constant function 1 costs
 _SWEEPS = 1000
 _BATCH_SIZE, _LEARNING_RATE = 128, 0.01
 _BURST = 10  # Adam steps that share one gradient of the penalty
@@ -50,72 +49,107 @@ class PointFit:
 
 
 class _Start:
-    """Factors near the constant 1, and the penalty in units in which that constant has norm 1.
+    """Factors near the constant 1.
 
-    Its true norm is a product over the columns, and would overflow on a wide table.
+    The norm of that constant is a product over the columns, and would overflow on a wide table. So the solvers work
+    with `strength`, which is alpha in units in which that norm is 1.
     """
 
     def __init__(self, problem: Problem, alpha: float | None) -> None:
         assert problem.rank is not None
         self.constant = constant_weights(problem.maps)
         self.sizes = (self.constant**2).sum(axis=1)
-        log_size = float(np.log(self.sizes).sum())
-        self.alpha = _AUTO_ALPHA * math.exp(-log_size) if alpha is None else alpha
-        self.strength = _AUTO_ALPHA if alpha is None else alpha * math.exp(min(log_size, 60))
         (n_columns, dim), dims = self.constant.shape, np.array([feature_map.dim_ for feature_map in problem.maps])
         n_bytes = 24 * n_columns * problem.rank * (dim + problem.rank)
         require_memory(n_bytes, np, "This fit", "Lower the rank or the features' dim.")
         spread = (np.arange(dim) < dims[:, None]) * np.sqrt(self.sizes / dims / n_columns)[:, None]
         self.shift = spread[:, :, None] * problem.stream.host().standard_normal((n_columns, dim, problem.rank))
         self.weights = (-1.0) ** np.arange(problem.rank) / problem.rank
+        log_size = float(np.log(self.sizes).sum())
+        # At e^60, the penalty leaves nothing but the intercept, as would any larger one.
+        self.strength = _best_strength(problem, self) if alpha is None else alpha * math.exp(min(log_size, 60))
+        self.alpha = self.strength * math.exp(-log_size) if alpha is None else alpha
 
 
+class _Sweeps:
+    """Alternating least squares. Each step minimises over one factor, so the objective never rises."""
+
+    def __init__(self, problem: Problem, start: _Start) -> None:
+        (n_rows, n_columns), rank = problem.x.shape, len(start.weights)
+        self.xp = xp = select(n_rows * n_columns * rank**2, problem.x)
+        require_memory(
+            Design.bytes_needed(n_rows, problem.maps, rank, xp), xp, "This fit", "Lower the rank or the dim."
+        )
+        design, self._sizes = Design(problem.x, problem.maps, xp, problem.dtype), start.sizes.tolist()
+        self._network, self._banded = Network(design, rank, problem.workers), form("banded", xp)
+        self._y, self.intercept = move(problem.y, xp, problem.dtype), 0.0
+        self.factors, self.weights = move(start.constant[:, :, None] + start.shift, xp), move(start.weights, xp)
+        self._grams = self.factors.transpose(0, 2, 1) @ self.factors / move(start.sizes, xp)[:, None, None]
+        for p, factor in enumerate([*self.factors, xp.ones((1, rank))]):
+            self._network.set_factor(p, factor)
+        # Each solve is for a change, so damping it keeps a singular system solvable and moves no fixed point.
+        self._dampings = [xp.full((1, rank, dim, 1), 1e-13) for dim in design.dims[:-1]]
+
+    def sweep(self, strength: float, row_weights: Array) -> float:
+        """Update every factor and the intercept, and return the objective. That is the one synchronisation."""
+        xp, network, factors, grams, weights = self.xp, self._network, self.factors, self._grams, self.weights
+        target, rank, last = self._y - self.intercept, len(weights), len(factors) - 1
+        for p, (size, damping) in enumerate(zip(self._sizes, self._dampings, strict=True)):
+            dim = damping.shape[2]
+            factor, grams[p] = factors[p, :dim] * weights, strength / size
+            ridge = grams.prod(axis=0)
+            network.set_factor(p, factor)
+            band, right = network.normal_equations(p, target, row_weights)
+            band[:, :rank, 0, :rank] += ridge
+            right[:, :rank] -= factor @ ridge
+            root, half, _ = self._banded.factorise(band, right, damping * (band.max() + 1e-20))
+            factor += self._banded.substitute(root[0], half[0])
+            gram = factor.T @ factor / size
+            weights = xp.sqrt(gram.diagonal()) + 1e-150
+            factors[p, :dim], grams[p] = factor / weights, gram / weights / weights[:, None]
+            network.set_factor(p, factor if p == last else factors[p])
+        residual = self._y - network.values().astype(np.float64)
+        network.set_factor(last, factors[last])
+        mean = row_weights @ residual / row_weights.sum()
+        self.squares, self.weights = (residual - mean) ** 2, weights
+        objective = row_weights @ self.squares + strength * weights @ grams.prod(axis=0) @ weights
+        self.intercept, objective = to_numpy(xp.stack([mean, objective / 2])).tolist()
+        return _finite(objective)
+
+
+@np.errstate(all="ignore")
+def _best_strength(problem: Problem, start: _Start) -> float:
+    """Lower the penalty step by step, with a fifth of the rows held out, until their error has passed its minimum."""
+    sweeps, n_rows = _Sweeps(problem, start), len(problem.y)
+    is_held = problem.stream.at(purpose=4).host().permutation(n_rows) < n_rows // 5
+    held, used = (move(problem.row_weights * mask, sweeps.xp, problem.dtype) for mask in (is_held, ~is_held))
+    strengths, errors = n_rows * 4.0 ** -np.arange(1, 20), []
+    for strength in strengths.tolist():
+        for _ in range(5):
+            sweeps.sweep(strength, used)
+        errors.append(float(held @ sweeps.squares))
+        if len(errors) - np.argmin(errors) > 3:
+            break
+    return float(strengths[np.argmax(np.array(errors) <= 1.01 * min(errors))])
+
+
+@np.errstate(all="ignore")
 def als(problem: Problem, alpha: float | None, max_iter: int | None, tol: float) -> PointFit:
-    """Each step minimises over one factor, so the objective never rises."""
-    start, (n_rows, n_columns), dtype = _Start(problem, alpha), problem.x.shape, problem.dtype
-    rank, max_iter = len(start.weights), max_iter or _SWEEPS
-    xp = select(n_rows * n_columns * rank**2, problem.x)
-    require_memory(Design.bytes_needed(n_rows, problem.maps, rank), xp, "This fit", "Lower the rank or the dim.")
-    design, banded = Design(problem.x, problem.maps, xp, dtype), form("banded", xp)
-    network, sizes = Network(design, rank, problem.workers), start.sizes.tolist()
-    factors, weights = move(start.constant[:, :, None] + start.shift, xp), move(start.weights, xp)
-    y, row_weights, intercept = move(problem.y, xp, dtype), move(problem.row_weights, xp, dtype), 0.0
-    for p, factor in enumerate([*factors, xp.ones((1, rank))]):
-        network.set_factor(p, factor)
-    grams = factors.transpose(0, 2, 1) @ factors / move(start.sizes, xp)[:, None, None]
-    # Each solve is for a change, so damping it keeps a singular system solvable and moves no fixed point.
-    dampings = [xp.full((1, rank, dim, 1), 1e-13) for dim in design.dims]
-
+    start, n_rows, max_iter = _Start(problem, alpha), len(problem.y), max_iter or _SWEEPS
+    sweeps = _Sweeps(problem, start)
+    row_weights = move(problem.row_weights, sweeps.xp, problem.dtype)
     objectives: list[float] = []
-    with progress_bar(max_iter, "sweep", problem.verbose) as bar, np.errstate(all="ignore"):
+    with progress_bar(max_iter, "sweep", problem.verbose) as bar:
         while len(objectives) < max_iter and not _has_settled(objectives, tol, n_rows):
-            target = y - intercept
-            for p, dim in enumerate(design.dims[:-1]):
-                factor, grams[p] = factors[p, :dim] * weights, start.strength / sizes[p]
-                ridge = grams.prod(axis=0)
-                network.set_factor(p, factor)
-                band, right = network.normal_equations(p, target, row_weights)
-                band[:, :rank, 0, :rank] += ridge
-                right[:, :rank] -= factor @ ridge
-                root, half, _ = banded.factorise(band, right, dampings[p] * (band.max() + 1e-30))
-                factor += banded.substitute(root[0], half[0])
-                gram = factor.T @ factor / sizes[p]
-                weights = xp.sqrt(gram.diagonal()) + 1e-150
-                factors[p, :dim], grams[p] = factor / weights, gram / weights / weights[:, None]
-                network.set_factor(p, factor if p == n_columns - 1 else factors[p])
-            residual = y - network.values().astype(np.float64)
-            network.set_factor(n_columns - 1, factors[-1])
-            mean = row_weights @ residual / n_rows
-            objective = row_weights @ (residual - mean) ** 2 + start.strength * weights @ grams.prod(axis=0) @ weights
-            intercept, objective = to_numpy(xp.stack([mean, objective / 2])).tolist()
-            objectives.append(_finite(objective))
+            objectives.append(sweeps.sweep(start.strength, row_weights))
             bar.update()
     converged = _has_settled(objectives, tol, n_rows)
     reason = f"A sweep lowered the objective by less than tol={tol:g} of itself."
     if not converged:
         reason = f"The objective was still falling after {max_iter} sweeps. Raise max_iter or tol."
     history = History(len(objectives), converged, reason, {"objective": np.array(objectives)})
-    return PointFit(problem.maps, start.alpha, intercept, to_numpy(weights), to_numpy(factors), history)
+    weights, factors = to_numpy(sweeps.weights), to_numpy(sweeps.factors)
+    return PointFit(problem.maps, start.alpha, sweeps.intercept, weights, factors, history)
 
 
 def sgd(problem: Problem, alpha: float | None, max_iter: int | None, tol: float) -> PointFit:
@@ -147,7 +181,7 @@ def sgd(problem: Problem, alpha: float | None, max_iter: int | None, tol: float)
                 push.shift[...] = factors @ (before[:-1] * after * (q.weights[:, None] * q.weights) / sizes)
                 push.weights[...] = before[-1] @ q.weights
                 error += steps(data, batches[first : first + _BURST], rates[first : first + _BURST])
-            objectives.append(_finite(float(error / batches.size + push.weights @ q.weights) * n_rows / 2))
+            objectives.append(_finite(float(error / batches.size + abs(push.weights @ q.weights)) * n_rows / 2))
             schedule.scores.append(-math.log(objectives[-1] + 1e-6 * n_rows))
     q = q.like(move(q.flat, np, np.float64))
     history = schedule.history("objective", objective=np.array(objectives))

@@ -29,6 +29,7 @@ class Sampler:
         self.chain, self.noise, self._y, self._probe_rows, self._stream = chain, noise, y, probe_rows, stream
         self.draws: list[Draw] = []
         self.errors: list[Array] = []  # the mean squared residual after each sweep
+        self.mean_residual, self._n_kept = 0 * y, 0  # over all draws ever kept
         self.counted = noise.row_weights  # 0 for rows whose target is wild
 
     @property
@@ -51,6 +52,8 @@ class Sampler:
         if done >= _HELD_NOISE:
             self.noise.update(self.residual, random, stream.at(purpose=5))
         if keep:
+            self._n_kept += 1
+            self.mean_residual += (self.residual - self.mean_residual) / self._n_kept
             probe = self.chain.network.components(self._probe_rows)[:, : 1 + self.chain.rank]
             noise = self.noise.summary(self.residual, self.counted)
             self.draws.append(Draw(self.chain.factors, self.chain.weights.copy(), probe, noise))

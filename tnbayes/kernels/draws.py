@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tnbayes.backend import Array, namespace
+from tnbayes.backend import Array, namespace, row_blocks
 
 
 class Windows(NamedTuple):
@@ -15,11 +15,15 @@ class Windows(NamedTuple):
 
 def evaluate_draws(windows: Windows, factors: Array, weights: Array) -> Array:
     """`sum_r weights[r, s] prod_p phi_p . factors[p, :, r, s]` for each row and draw s, as float64, (n, S)."""
-    product = weights
-    for p, width in enumerate(windows.widths):
-        if width == factors.shape[1]:
-            value = (windows.values[:, p] @ factors[p].reshape(width, -1)).reshape(-1, *weights.shape)
-        else:
-            value = sum(windows.values[:, p, b, None, None] * factors[p][windows.first[:, p] + b] for b in range(width))
-        product = product * value
-    return namespace(factors).sum(product, axis=1, dtype=float)
+    xp = namespace(factors)
+    out = xp.empty((len(windows.first), weights.shape[1]))
+    for rows in row_blocks(len(out), 3 * weights.size, xp):
+        first, values, product = windows.first[rows], windows.values[rows], weights
+        for p, width in enumerate(windows.widths):
+            if width == factors.shape[1]:
+                value = (values[:, p] @ factors[p].reshape(width, -1)).reshape(-1, *weights.shape)
+            else:
+                value = sum(values[:, p, b, None, None] * factors[p][first[:, p] + b] for b in range(width))
+            product = product * value
+        out[rows] = product.sum(axis=1)
+    return out

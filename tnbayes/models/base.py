@@ -14,7 +14,7 @@ from tnbayes import checks
 from tnbayes.backend import Array, Seed, Stream, move, namespace, row_blocks, select
 from tnbayes.backend.threads import Workers
 from tnbayes.features import FeatureMap
-from tnbayes.features.base import mean_and_scale
+from tnbayes.features.base import centre_and_scale
 from tnbayes.inference.base import Problem
 from tnbayes.models.table import check_rows, check_table, fit_maps
 
@@ -38,10 +38,10 @@ class Regressor(RegressorMixin, BaseEstimator):
     ) -> np.ndarray:
         """Fit to `(X, y, sample_weight)`. Returns the positions of the rows that took part."""
         self.__dict__.pop("_fit", None)
-        dtype = np.dtype(checks.choice("dtype", np.dtype(self.dtype).name, ("float32", "float64")))
+        dtype = checks.precision(self.dtype)
         self._stream, workers = Stream.from_seed(self.random_state), Workers(self.n_jobs)
         x, y, weights, positions = check_rows(self, *data)
-        self._offset, self._scale = mean_and_scale(y)
+        self._offset, self._scale = centre_and_scale(y)
         y = (y - self._offset) / self._scale
         if self._scale == math.inf:  # a constant target: what is left of f must not show in the predictions
             self._scale = float(np.spacing(abs(self._offset) or 1.0)) if isinstance(noise, str) else noise
@@ -67,11 +67,17 @@ class Regressor(RegressorMixin, BaseEstimator):
         """The results of a function of some rows, for all rows and on their device, in bounded working memory."""
         home, xp = namespace(x), select(len(x) * self._fit.row_cost, x)
         first, *others = row_blocks(len(x), self._fit.row_size, xp)
-        parts = [move(part, home) for part in function(move(x[first], xp))]
+        function = np.errstate(all="ignore")(function)  # reported below, by row
+        parts = function(move(x[first], xp))
         results = tuple(home.empty((len(x), *part.shape[1:])) for part in parts)
 
         def fill(rows: slice) -> None:
             for result, part in zip(results, parts if rows is first else function(move(x[rows], xp)), strict=True):
+                if not xp.isfinite(part).all():
+                    row = rows.start + np.argwhere(~np.isfinite(move(part, np)))[0, 0]
+                    raise FloatingPointError(
+                        f"The prediction for row {row} overflows, or a feature map is undefined there."
+                    )
                 result[rows] = move(part, home)
 
         fill(first)

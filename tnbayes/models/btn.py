@@ -74,8 +74,8 @@ class BTNRegressor(Regressor):
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit the posterior. A row's weight multiplies its log likelihood, once the weights are scaled to average 1."""
-        rank = None if self.rank == "auto" else checks.integer("rank", self.rank)
+        """Fit the posterior. A row's weight multiplies its squared error, once the weights are scaled to average 1."""
+        rank = None if self.rank == "auto" else checks.integer("rank, if not 'auto',", self.rank)
         inference, noise = self.inference, self.noise
         if not isinstance(inference, Inference):
             inference = _INFERENCES[checks.choice("inference", inference, _INFERENCES)]()

@@ -22,11 +22,12 @@ class Rows(NamedTuple):
 def check_table(model: Any, table: Any, *, reset: bool) -> Array:
     """The table as a finite (N, P) array, on its own device. `reset` records its columns; otherwise they must match."""
     xp = namespace(table)
+    _check_labels(model, table, reset)
     if xp is np:
         if np.ma.isMaskedArray(table):
             table = np.ma.filled(table.astype(float), np.nan)
         for name, dtype in getattr(getattr(table, "dtypes", None), "items", tuple)():
-            if getattr(dtype, "kind", "") in "Mm":
+            if getattr(dtype, "kind", "") in ("M", "m"):
                 raise TypeError(f"Column {name!r} of X holds dates or durations. Convert it to numbers.")
         x = validate_data(model, table, reset=reset, dtype=[np.float64, np.float32], ensure_all_finite=False)
     else:
@@ -37,12 +38,21 @@ def check_table(model: Any, table: Any, *, reset: bool) -> Array:
     for rows in row_blocks(len(x), x.shape[1], xp):
         if not xp.isfinite(x[rows]).all():
             row, column = np.argwhere(~np.isfinite(to_numpy(x[rows])))[0].tolist()
-            name = getattr(model, "feature_names_in_", range(x.shape[1]))[column]
+            name = (model._labels or range(x.shape[1]))[column]
             raise ValueError(
                 f"Column {name!r} of X holds a missing (NaN) or infinite value, first in row {rows.start + row}. "
                 "Replace it or drop the row."
             )
     return x
+
+
+def _check_labels(model: Any, table: Any, reset: bool) -> None:
+    """scikit-learn only compares labels that are text."""
+    labels = list(getattr(table, "columns", ()))
+    if reset:
+        model._labels = labels
+    elif labels and model._labels and labels != model._labels and not hasattr(model, "feature_names_in_"):
+        raise ValueError(f"The columns of X must be those of the fit, {model._labels}, in that order; got {labels}.")
 
 
 def check_rows(model: Any, table: Any, y: Any, sample_weight: Any) -> Rows:
@@ -66,6 +76,8 @@ def _vector(name: str, values: Any, n_rows: int) -> np.ndarray:
         values = to_numpy(values)
     elif np.ma.isMaskedArray(values):
         values = np.ma.filled(values.astype(float), np.nan)
+    if getattr(getattr(values, "dtype", None), "kind", "") in ("M", "m"):
+        raise TypeError(f"{name} holds dates or durations. Convert it to numbers.")
     values = check_array(values, ensure_2d=False, dtype=np.float64, ensure_all_finite=False, input_name=name)
     if values.shape not in ((n_rows,), (n_rows, 1)):
         raise ValueError(f"{name} must hold one number for each of the {n_rows} rows of X, got shape {values.shape}.")
@@ -78,13 +90,17 @@ def _vector(name: str, values: Any, n_rows: int) -> np.ndarray:
 
 def column_index(model: Any, column: Any, argument: str) -> int:
     """The position of a column, given by name or by position."""
-    names = list(getattr(model, "feature_names_in_", []))
+    names = model._labels
     if column in names:
         return names.index(column)
-    if isinstance(column, Integral) and 0 <= int(column) < model.n_features_in_:
+    if (
+        isinstance(column, Integral)
+        and not any(isinstance(name, Integral) for name in names)
+        and 0 <= int(column) < model.n_features_in_
+    ):
         return int(column)
-    known = f"the names {names} or " if names else ""
-    raise ValueError(f"{argument} names column {column!r}; use {known}the positions 0 to {model.n_features_in_ - 1}.")
+    known = f"The columns are {names}." if names else f"Positions run from 0 to {model.n_features_in_ - 1}."
+    raise ValueError(f"{argument} names column {column!r}, which X lacks. {known}")
 
 
 def fit_maps(model: Any, x: Array, default: FeatureMap) -> list[FeatureMap]:

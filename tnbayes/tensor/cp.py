@@ -87,13 +87,18 @@ class CPTensor(tuple):
     def inner(self, other: Any) -> Array:
         """`sum(conj(self) * other)` for another CP tensor."""
         other = self._same_shape(other)
-        grams = math.prod(mine.conj().T @ theirs for mine, theirs in zip(self.factors, other.factors, strict=True))
-        return self.weights.conj() @ grams @ other.weights
+        return self._wide_inner(other).astype(np.result_type(self.dtype, other.dtype))
 
     def norm(self) -> Array:
         """The Frobenius norm."""
         xp = namespace(self.weights)
-        return xp.sqrt(xp.maximum(self.inner(self).real, 0))
+        return xp.sqrt(xp.maximum(self._wide_inner(self).real, 0)).astype(np.finfo(self.dtype).dtype)
+
+    def _wide_inner(self, other: "CPTensor") -> Array:
+        """In double precision: components may cancel, and squares leave the range of float32."""
+        pairs = zip(self.factors, other.factors, strict=True)
+        grams = math.prod(_wide(mine).conj().T @ _wide(theirs) for mine, theirs in pairs)
+        return self.weights.conj() @ grams @ other.weights
 
     def __add__(self, other: Any) -> "CPTensor":
         if isinstance(other, int) and other == 0:  # the start value of sum()
@@ -131,6 +136,10 @@ class CPTensor(tuple):
         return other
 
 
+def _wide(array: Array) -> Array:
+    return array.astype(np.promote_types(array.dtype, np.float64), copy=False)
+
+
 def cp_to_tensor(cp_tensor: Any) -> Array:
     """The dense tensor."""
     return CPTensor(cp_tensor).to_tensor()
@@ -146,7 +155,7 @@ def cp_normalize(cp_tensor: Any) -> CPTensor:
     weights, factors = CPTensor(cp_tensor)
     xp = namespace(weights)
     factors = [factors[0] * weights, *factors[1:]]
-    norms = [xp.linalg.norm(factor, axis=0) for factor in factors]
+    norms = [xp.linalg.norm(_wide(factor), axis=0).astype(factor.real.dtype) for factor in factors]
     return CPTensor((math.prod(norms), [f / (norm + (norm == 0)) for f, norm in zip(factors, norms, strict=True)]))
 
 

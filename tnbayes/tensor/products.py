@@ -72,7 +72,7 @@ def multi_mode_dot(
     operands = {
         mode: mode_operand(operand, mode, tensor.shape[mode], transpose)
         for index, (mode, operand) in enumerate(zip(modes, matrix_or_vec_list, strict=True))
-        if index != skip
+        if skip is None or index != checks.mode(skip, len(modes))
     }
     # Swapping two neighbours shows that the cheapest order is by 1 / old size - 1 / new size: no search is needed.
     order = sorted(operands, key=lambda mode: (1 - tensor.shape[mode] ** 2 / operands[mode].size) / tensor.shape[mode])
@@ -110,4 +110,4 @@ def _kept(matrices: Sequence[Array], skip: int | None) -> list[Array]:
     kept = [as_float("matrices", matrix) for index, matrix in enumerate(matrices) if index != skipped]
     if not kept:
         raise ValueError("matrices must hold at least one matrix that is not skipped.")
-    return kept
+    return kept if len(kept) > 1 else [kept[0].copy()]  # a product is never the input itself

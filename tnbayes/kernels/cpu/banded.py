@@ -17,17 +17,11 @@ def factorise(band: Array, right: Array, priors: Array) -> tuple[Array, Array, A
     # Row (i, r) of U starts at column (i, 0). One vector of padding keeps rows from evicting each other from the cache.
     root = aligned_empty((n_priors, dim, size, width * size + padded(1, np.float64)), np.float64)
     half, evidence = np.empty((n_priors, dim, rank)), np.empty(n_priors)
-    band64, rest = band.astype(np.float64, copy=False), np.empty((dim + width) * size)
-    _factorise(
-        band64,
-        right.astype(np.float64, copy=False),
-        np.ascontiguousarray(priors),
-        jitter(band.dtype),
-        rest,
-        root,
-        half,
-        evidence,
-    )
+    system = band.astype(np.float64, copy=False), right.astype(np.float64, copy=False), np.ascontiguousarray(priors)
+    for boost in (1, 30, 1e3, 3e4):  # with nearly no noise, rounding can outweigh the usual jitter
+        _factorise(*system, boost * jitter(band.dtype), np.empty((dim + width) * size), root, half, evidence)
+        if math.isfinite(sum(evidence.tolist())):
+            break
     return root, half, evidence
 
 

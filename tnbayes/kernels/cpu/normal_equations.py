@@ -189,7 +189,7 @@ def _normal_equations(
             piled += n_moments
         if piled and (j + 1 == len(first) or first[j + 1] != first[j] or piled + n_moments > shares.shape[1]):
             _add_pile(matrices, shares[:, :piled], coefficients.shape[2], band[first[j] :])
-            piled = 0
+            piled = np.intp(0)
     for i in range(len(band)):  # every block is symmetric
         for b in range(min(coefficients.shape[2], len(band) - i)):
             for r in range(lanes, rank):

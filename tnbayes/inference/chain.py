@@ -15,6 +15,7 @@ from tnbayes.kernels import form
 
 N_LEVELS = 24  # of smoothness
 _OFFSETS, _OFFSET_SPREAD = np.arange(-6, 7), 3.0  # of a component's level from its column's
+_LEVEL_STEPS = np.array([-4, -2, 0, 0, 2, 4, -1, 1])
 _INTERCEPT_VARIANCE = 100.0
 _PINNED = 1e30  # the prior precision that keeps component 0 out of the factors' draws
 
@@ -109,11 +110,11 @@ class Chain:
         draws from the prior, and so only confirm the values that they were drawn with.
         """
         xp, priors, n_columns = self.design.xp, self.priors, len(self.shift)
-        # Along the first axis are the present values and the proposed ones.
-        stretch, step = np.ones((2, n_columns, 1)), np.zeros((2, n_columns, 1), np.intp)
-        if adapt:
-            stretch[1] = np.exp(random.normal(0, 0.7, (n_columns, 1)))
-            step[1] = random.choice([-3, -1, 0, 0, 1, 3], (n_columns, 1))
+        # Along the first axis are the present values and, in every other sweep on average, proposed ones.
+        n = 1 + (adapt and random.random() < 0.5)
+        stretch, step = np.ones((n, n_columns, 1)), np.zeros((n, n_columns, 1), np.intp)
+        stretch[1:] = np.exp(random.normal(0, 0.8, (n - 1, n_columns, 1)))
+        step[1:] = _LEVEL_STEPS[random.integers(len(_LEVEL_STEPS), size=(n - 1, n_columns, 1))]
         stretch, level = move(stretch, xp), self.level + move(step, xp)
         variance, column_scale = self.variance * stretch, self.column_scale * stretch
         levels = xp.clip(level + self.offset, 0, N_LEVELS - 1)
@@ -121,9 +122,9 @@ class Chain:
         log_odds += xp.where(
             (level >= 0) & (level < N_LEVELS), 0.5 * xp.log(column_scale) - n_columns * column_scale, -np.inf
         )[:, :, 0]
-        log_odds[1] += move(random.standard_exponential(n_columns), xp)  # accepted if it then exceeds the present one
+        log_odds[1:] += move(random.standard_exponential(n_columns), xp)  # accepted if it then exceeds the present one
         levels = xp.concatenate([levels[:, :, :1] * 0, levels], axis=2)
-        precision = xp.concatenate([xp.full((2, n_columns, 1), _PINNED), 1 / variance], axis=2)[..., None, None]
+        precision = xp.concatenate([xp.full((n, n_columns, 1), _PINNED), 1 / variance], axis=2)[..., None, None]
         noise = move(random.standard_normal(self.shift.shape), xp)
         ones, choices = priors.mean * xp.ones(1 + self.rank), xp.zeros(n_columns, dtype=np.intp)
         for p, (dim, reach) in enumerate(zip(priors.dims, priors.reaches, strict=True)):

@@ -23,6 +23,7 @@ from tnbayes.inference.wild import Target, confirm_wild
 _GAIN = 0.6  # the rank doubles again only if the last doubling left this share of the squared error
 _STAGES = 5  # of the warm-up
 _FEW_VALUES = 25_000  # a table with fewer gets four chains
+_THREAD_WORK = 2e6  # multiply-adds
 _PROBE_ROWS = 256
 
 
@@ -113,6 +114,8 @@ class _Chains:
         rank = problem.rank or (31 if self._largest_rank < 63 else 15)
         dims = [feature_map.dim_ for feature_map in problem.maps]
         self.xp = xp = select(n_rows * n_columns * rank**2, problem.x)
+        # Threads only fight over the GIL if a factor is quickly drawn. CuPy's current device is per thread.
+        self._in_threads = xp is np and rank**2 * (n_rows + 3 * rank * np.mean(dims)) > _THREAD_WORK
         n_bytes = Design.bytes_needed(n_rows, problem.maps, rank, xp) + 24 * n_draws * n_columns * max(dims) * rank
         require_memory(n_chains * n_bytes, xp, "This fit", "Lower the rank, the features' dim or n_draws.")
 
@@ -152,7 +155,7 @@ class _Chains:
     def advance(self, n_sweeps: int, thinning: int = 0) -> None:
         """Run every chain on, and keep each `thinning`-th draw."""
         self._bar.total = max(self._bar.total, self.done + n_sweeps)
-        each = self._problem.workers.map if self.xp is np else map  # CuPy's current device is this thread's alone
+        each = self._problem.workers.map if self._in_threads else map
         list(each(partial(self._run, n_sweeps, thinning), self.samplers))
         self.done += n_sweeps
         if not math.isfinite(float(sum(sampler.errors[-1] for sampler in self.samplers))):

@@ -22,7 +22,7 @@ class KernelCPRegressor(Regressor):
         rank: R.
         features: as for `BTNRegressor`. "auto" is `GaussianBasis(12)`, with a length scale of sqrt(P) / 2.
         alpha: the penalty on the whole tensor's squared norm. That norm is a product over the columns, so a useful
-            value depends on the features by many powers of ten. "auto" chooses it by ALS on a held-out fifth of the rows.
+            value depends on the features by many powers of ten. "auto" chooses it by ALS, on a held-out fifth.
         solver: "als", alternating least squares, or "sgd", mini-batch Adam.
         max_iter: the most passes over the data. None is 1,000 for ALS, and as for `MeanField` for SGD.
         tol: ALS stops when a sweep lowers the objective by less than this share; SGD, when a fifth of its steps lower

@@ -6,7 +6,7 @@ import numpy as np
 
 from tnbayes.backend import Array
 from tnbayes.kernels.banded import jitter
-from tnbayes.kernels.cpu.jit import inner, kernel
+from tnbayes.kernels.cpu.jit import brief_kernel, inner, kernel
 from tnbayes.kernels.cpu.products import negative_panel_product
 from tnbayes.kernels.cpu.simd import aligned_empty, full, lanes_of, load, padded, store, total
 
@@ -80,7 +80,7 @@ def _panel(u: Array, start: int, stop: int, length: int, rest: Array, half: Arra
     return 0.5 * squares + math.log(determinant)
 
 
-@kernel
+@brief_kernel
 def _substitute(root: Array, half: Array, solution: Array) -> None:
     (dim, size, length), lanes = root.shape, lanes_of(root)
     for i in range(dim - 1, -1, -1):

@@ -16,13 +16,18 @@ _OPTIONS: dict[str, Any] = {"fastmath": set(FAST_MATH), "error_model": "numpy", 
 _SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))))
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., Any], *, nogil: bool = True) -> Any:
     """Compile on first use, and keep the result on disk if any cache folder can be written."""
     function.__qualname__ += f"_{_SOURCES:08x}"  # Numba notices a change to the function's own file only
     try:
-        return njit(cache=True, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+        return njit(cache=True, nogil=nogil, no_cfunc_wrapper=True, **_OPTIONS)(function)
     except RuntimeError:
-        return njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+        return njit(nogil=nogil, no_cfunc_wrapper=True, **_OPTIONS)(function)
+
+
+def brief_kernel(function: Callable[..., Any]) -> Any:
+    """A kernel that keeps the GIL: it ends sooner than another thread could take it and hand it back."""
+    return kernel(function, nogil=False)
 
 
 def inner(function: Callable[..., Any], variant: object = "") -> Any:

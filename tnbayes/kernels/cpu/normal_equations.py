@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tnbayes.backend import Array
-from tnbayes.kernels.cpu.jit import inner, kernel
+from tnbayes.kernels.cpu.jit import brief_kernel, inner, kernel
 from tnbayes.kernels.cpu.products import matmul, panel_product
 from tnbayes.kernels.cpu.simd import (
     aligned_empty,
@@ -229,7 +229,7 @@ def _add_pile(matrices: Array, shares: Array, width: int, band: Array) -> None:
             pair += 1
 
 
-@kernel
+@brief_kernel
 def _tabulate(first: Array, coefficients: Array, factor: Array, table: Array) -> None:
     n_intervals, order, width = coefficients.shape
     for j in range(n_intervals):

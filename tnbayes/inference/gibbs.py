@@ -20,7 +20,7 @@ from tnbayes.inference.noise import Bins, ConstantNoise, VaryingNoise
 from tnbayes.inference.sampler import Sampler
 from tnbayes.inference.wild import Target, confirm_wild
 
-_GAIN = 0.6  # the rank doubles again only if the last doubling left this share of the squared error
+_GAIN = 0.88  # the rank doubles again only if the last doubling cut the mean absolute residual to this share
 _STAGES = 5  # of the warm-up
 _FEW_VALUES = 25_000  # a table with fewer gets four chains
 _THREAD_WORK = 2e6  # multiply-adds
@@ -172,13 +172,10 @@ class _Chains:
     def _grow(self) -> bool:
         """The first chain decides for all. Unlike constant noise, its noise does not reward fitting the tails."""
         judge = self.samplers[0]
-        has_room, has_paid = (
-            2 * judge.chain.rank + 1 <= self._largest_rank,
-            judge.error < _GAIN * self._error_before_doubling,
-        )
-        if not (has_room and has_paid and judge.is_saturated()):
+        error, has_room = float(judge.counted @ abs(judge.residual)), 2 * judge.chain.rank + 1 <= self._largest_rank
+        if not (has_room and error < _GAIN * self._error_before_doubling and judge.is_saturated()):
             return False
-        self._error_before_doubling = judge.error
+        self._error_before_doubling = error
         for sampler in self.samplers:
             sampler.double()
         return True

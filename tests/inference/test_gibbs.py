@@ -12,8 +12,8 @@ from tests import strict_cupy
 from tests.helpers import assert_close, normal, rmse, table
 from tnbayes.features import Categorical
 from tnbayes.inference import Gibbs
+from tnbayes.inference.bins import Bins
 from tnbayes.inference.diagnostics import effective_sample_size, r_hat
-from tnbayes.inference.noise import Bins
 from tnbayes.inference.sampler import Sampler
 
 X, Y, F = table(600)

@@ -10,8 +10,9 @@ from tnbayes.backend import Array, Stream, move, namespace, row_blocks, to_numpy
 from tnbayes.features.base import windows
 from tnbayes.fitting import History
 from tnbayes.inference.base import Fit, Problem
+from tnbayes.inference.bins import Bins
 from tnbayes.inference.diagnostics import effective_sample_size, r_hat
-from tnbayes.inference.noise import Bins, VaryingNoise
+from tnbayes.inference.noise import VaryingNoise
 from tnbayes.inference.noise_shape import NoiseShape
 from tnbayes.inference.sampler import Sampler
 from tnbayes.kernels import form

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from tnbayes.backend import Array, Stream, move, namespace, row_blocks, scipy_module, to_numpy
+from tnbayes.backend import Array, Stream, move, namespace, row_blocks, scipy_module
 from tnbayes.backend.linalg import group_sums
+from tnbayes.inference.bins import N_BINS
 from tnbayes.inference.noise_shape import NoiseShape
 from tnbayes.inference.wild import Target
 
@@ -28,7 +29,6 @@ _TAIL_WEIGHTS = np.maximum(np.diff(special.gammaincc(_DEGREES[:, None] / 2, _DEG
 _PRIOR_ROWS = 100  # what Student's t counts for, beside the labels, in the weights of the predictive noise
 _WIDEST = 50.0  # scales: no single row widens the predictive noise beyond this
 
-_N_BINS = 8
 _STIFFNESS = np.geomspace(1, 1e5, 21)  # the concentrations that the gamma prior of a column's bins may have
 _WILD_SCALE, _WILD_ODDS = 3.0, 200.0  # a wild target is Cauchy with this scale; a priori, one row in 200 is wild
 
@@ -37,12 +37,8 @@ class ConstantNoise:
     """Gaussian noise of one variance, learned unless it is given."""
 
     def __init__(self, row_weights: Array, variance: float | None = None, least: float = 0.0) -> None:
-        self._least = least
-        self.row_weights, self._is_known, self._count = (
-            row_weights,
-            variance is not None,
-            float((row_weights > 0).sum()),
-        )
+        self.row_weights, self._is_known, self._least = row_weights, variance is not None, least
+        self._count = float((row_weights > 0).sum())
         self.variance: Any = FIRST_VARIANCE if variance is None else max(variance, _LEAST_VARIANCE)
 
     @property
@@ -52,9 +48,8 @@ class ConstantNoise:
     def update(self, residual: Array, random: np.random.Generator, stream: Stream) -> None:
         if not self._is_known:
             rate = _RATE + 0.5 * (((self.row_weights > 0) * residual**2).sum() + _LEAST_VARIANCE * self._count)
-            self.variance = namespace(residual).maximum(
-                rate / random.standard_gamma(_CONCENTRATION + 0.5 * self._count), self._least
-            )
+            drawn = rate / random.standard_gamma(_CONCENTRATION + 0.5 * self._count)
+            self.variance = namespace(residual).maximum(drawn, self._least)
 
     def summary(self, residual: Array, counted: Array) -> tuple[Array, ...]:
         """What `shape` needs of one draw."""
@@ -65,38 +60,16 @@ class ConstantNoise:
         return NoiseShape(np.ones(1), np.zeros(1), np.ones(1), math.log(variance) / 2, variance**0.5, variance)
 
 
-class Bins:
-    """Up to eight bins of about equal counts for each column."""
-
-    def __init__(self, x: Array) -> None:
-        self.edges = [self._edges(to_numpy(x[:, p])) for p in range(x.shape[1])]
-
-    def __call__(self, x: Array) -> Array:
-        """The bin of each value, (P, n)."""
-        xp = namespace(x)
-        return xp.stack([xp.searchsorted(move(e, xp), x[:, p]).astype(np.uint8) for p, e in enumerate(self.edges)])
-
-    def _edges(self, x: np.ndarray) -> np.ndarray:
-        levels = np.unique(x).astype(np.float64)
-        if len(levels) > _N_BINS:
-            below = np.unique(np.searchsorted(levels, np.quantile(x, np.arange(1, _N_BINS) / _N_BINS, method="lower")))
-        else:
-            below = np.arange(len(levels))
-        below = below[below < len(levels) - 1]
-        return levels[below] * 0.5137 + levels[below + 1] * 0.4863  # off the midpoint, where rounding would decide
-
-
 class VaryingNoise:
     """Heavy-tailed noise whose precision is a product of one factor per column and bin; or else a wild target."""
 
     def __init__(self, row_weights: Array, bins: Array, y: Array, target: Target) -> None:
         xp = namespace(y)
         self.row_weights, self.bins, self._rounding = row_weights, bins, target.resolution**2 / 12
-        self.wild_density = (
-            target.can_be_wild * math.sqrt(2 / math.pi) / _WILD_SCALE / (1 + (y / _WILD_SCALE) ** 2)
-        )  # times sqrt(2 pi)
+        # Like the Gaussians' densities in `update`, this one leaves out their 1 / sqrt(2 pi).
+        self.wild_density = target.can_be_wild * math.sqrt(2 / math.pi) / _WILD_SCALE / (1 + (y / _WILD_SCALE) ** 2)
         self._scales, self._tails, self._stiffness = (move(a, xp) for a in (TAIL_SCALES, _TAIL_WEIGHTS, _STIFFNESS))
-        self.factors, self.base = xp.ones((len(bins), _N_BINS)), 1 / FIRST_VARIANCE
+        self.factors, self.base = xp.ones((len(bins), N_BINS)), 1 / FIRST_VARIANCE
         self.tail, self.wild_share = self._tails[12], 1 / _WILD_ODDS
         self.precision = xp.full(len(y), self.base)
         self.row_precision = row_weights * self.precision
@@ -106,9 +79,8 @@ class VaryingNoise:
         xp, n_scales = namespace(residual), len(TAIL_SCALES)
         # Where targets are rounded or tied, a residual of exactly 0 is no evidence of noise of exactly 0.
         squares = residual * residual
-        squares = (
-            xp.maximum(squares, xp.minimum(self._rounding, 0.25 * (squares * ~self.is_wild).mean())) + _LEAST_VARIANCE
-        )
+        floor = xp.minimum(self._rounding, 0.25 * (squares * ~self.is_wild).mean())
+        squares = xp.maximum(squares, floor) + _LEAST_VARIANCE
         for rows in row_blocks(len(squares), 8 * n_scales, xp):
             density = xp.exp((-0.5 / self._scales**2)[:, None] * (squares[rows] * self.precision[rows]))
             density *= (self.tail / self._scales * (1 - self.wild_share))[:, None]
@@ -118,9 +90,8 @@ class VaryingNoise:
             threshold = stream.uniform((len(wild),), xp, start=rows.start) * (below[-1] + wild)
             self.labels[rows] = (below <= threshold).sum(axis=0)
         counts = group_sums(self.labels, xp.ones(len(squares)), n_scales + 1)
-        self.tail = self._tails[
-            (xp.log(self._tails) @ counts[:-1] + move(random.gumbel(size=len(_DEGREES)), xp)).argmax()
-        ]
+        log_odds = xp.log(self._tails) @ counts[:-1] + move(random.gumbel(size=len(_DEGREES)), xp)
+        self.tail = self._tails[log_odds.argmax()]
         quantile = scipy_module("special", xp).gammaincinv
         wild, tame = (quantile(a, random.random()) for a in (1 + counts[-1], _WILD_ODDS + counts[:-1].sum()))
         self.wild_share = wild / (wild + tame)
@@ -163,14 +134,12 @@ class VaryingNoise:
         xp, n_bins = namespace(energy), self.factors.shape[1]
         functions, stiffness = scipy_module("special", xp), self._stiffness[:, None]
         shapes = stiffness + xp.stack([group_sums(bins, halves, n_bins) for bins in self.bins])[:, None]
-        log_odds = (functions.gammaln(shapes) - functions.gammaln(stiffness) + stiffness * xp.log(stiffness)).sum(
-            axis=2
-        )
+        log_odds = functions.gammaln(shapes) - functions.gammaln(stiffness) + stiffness * xp.log(stiffness)
+        log_odds = log_odds.sum(axis=2)
         log_odds += move(random.gumbel(size=log_odds.shape), xp)
         uniform = move(random.random(self.factors.shape), xp)
-        change = functions.gammaincinv(_CONCENTRATION + halves.sum(), random.random()) / (
-            _RATE * self.base + energy.sum()
-        )
+        gamma = functions.gammaincinv(_CONCENTRATION + halves.sum(), random.random())
+        change = gamma / (_RATE * self.base + energy.sum())
         self.base, ratio = self.base * change, xp.full(len(energy), 1.0) * change
         for p, bins in enumerate(self.bins):
             bins = bins.astype(np.intp)

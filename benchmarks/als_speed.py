@@ -36,7 +36,9 @@ def compare(X, y, dim, rank, basis, dtype):
         train_als(peer, *data, n_epoch=sweeps, gamma_w=1e-3, reg_mode="tensor")
         jax.block_until_ready(peer.params)
 
-    model = tb.KernelCPRegressor(rank, mine, 1e-9, max_iter=50, tol=0, dtype=dtype, random_state=0, verbose=False)
+    model = tb.KernelCPRegressor(
+        rank, mine, 1e-9, max_iter=50 if sweeps == 1 else 200, tol=0, dtype=dtype, random_state=0, verbose=False
+    )
     seconds = race({"ours": partial(model.fit, X, y), "tnkm": train}, repeats=2)
     ours = seconds["ours"] / model.n_iter_
     return {"basis": basis, "our ms/sweep": 1e3 * ours, "tnkm / ours": seconds["tnkm"] / sweeps / ours}

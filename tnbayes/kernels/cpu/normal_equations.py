@@ -45,7 +45,7 @@ def normal_equations(
         aligned_empty((2, _BLOCK, rank + lane_count(dtype)), dtype),  # rows a power of two apart would evict each other
         np.empty((3, _BLOCK), dtype),
         aligned_empty((planes + pairs, rank + 1, rank), dtype),
-        np.empty((pairs, planes), dtype),
+        np.empty((planes, pairs + lane_count(dtype)), dtype),
     )
     _normal_equations(*rows, tables, p, *column, y, weights, shard.start, shard.stop, *space, band, right)
 
@@ -162,7 +162,7 @@ def _normal_equations(
 ) -> None:
     """The moments of intervals that have the same functions pile up in `matrices`, and go to the band together.
 
-    Below each moment is that of the residual. `shares[pair, plane]` is a moment's part in a pair of functions.
+    Below each moment is that of the residual. `shares[plane, pair]` is a moment's part in a pair of functions.
     """
     rank, lanes, n_moments, piled = tables.shape[1], lanes_of(tables), 2 * orders[p] - 1, np.intp(0)
     z, scaled, positions, row_weights, zero = block[0], block[1], numbers[0], numbers[1], full(tables, 0)
@@ -185,10 +185,10 @@ def _normal_equations(
                 for r in range(0, rank, lanes):  # the upper triangle only
                     panel_product(z[: len(index), r : r + lanes].T, scaled[:, r:], moments[m, r:, r:], later)
         if begin < end:
-            _share_out(moments, coefficients[j], shares[:, piled:], right[first[j] :])
+            _share_out(moments, coefficients[j], shares[piled:], right[first[j] :])
             piled += n_moments
-        if piled and (j + 1 == len(first) or first[j + 1] != first[j] or piled + n_moments > shares.shape[1]):
-            _add_pile(matrices, shares[:, :piled], coefficients.shape[2], band[first[j] :])
+        if piled and (j + 1 == len(first) or first[j + 1] != first[j] or piled + n_moments > len(shares)):
+            _add_pile(matrices, shares[:piled, :-lanes].T, coefficients.shape[2], band[first[j] :])
             piled = np.intp(0)
     for i in range(len(band)):  # every block is symmetric
         for b in range(min(coefficients.shape[2], len(band) - i)):
@@ -205,14 +205,13 @@ def _share_out(moments: Array, coefficients: Array, shares: Array, right: Array)
         for a in range(order):
             for r in range(0, rank, lanes_of(right)):
                 store(right, (i, r), load(right, (i, r)) + coefficients[a, i] * load(moments, (a, rank, r)))
-        for other in range(i, width):
-            shares[pair, 0] = coefficients[0, i] * coefficients[0, other]
-            for m in range(1, 2 * order - 1):
-                share = 0.0
+        for m in range(2 * order - 1):
+            for other in range(i, width, lanes_of(right)):  # lanes past the last pair are overwritten by the next i
+                share = full(right, 0)
                 for a in range(max(0, m - order + 1), min(m + 1, order)):
-                    share += coefficients[a, i] * coefficients[m - a, other]
-                shares[pair, m] = share
-            pair += 1
+                    share += coefficients[a, i] * load_part(coefficients, (m - a, other))
+                store(shares, (m, pair + other - i), share)
+        pair += width - i
 
 
 @inner

@@ -61,3 +61,13 @@ def race(functions, repeats):
 
 def show(rows):
     print(pd.DataFrame(rows).to_string(index=False, float_format="{:.4g}".format), flush=True)
+
+
+def run_parts(description, parts):
+    """A command whose `--parts` are functions from the data folder to the rows of a table."""
+    arguments, parts = parser(description), {part.__name__: part for part in parts}
+    arguments.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    options = arguments.parse_args()
+    for name in options.parts:
+        print(f"\n{name}")
+        show(list(parts[name](options.data)))

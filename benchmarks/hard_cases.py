@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import peers
-from common import load, parser, scores, show, splits
+from common import load, run_parts, scores, splits
 
 import tnbayes as tb
 from tnbayes.features import Categorical
@@ -77,10 +77,4 @@ def completion(folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (planted, corrupted, skewed, extrapolation, completion)}
-    arguments = parser(__doc__)
-    arguments.add_argument("--parts", nargs="+", choices=parts, default=parts)
-    options = arguments.parse_args()
-    for name in options.parts:
-        print(f"\n{name}")
-        show(list(parts[name](options.data)))
+    run_parts(__doc__, [planted, corrupted, skewed, extrapolation, completion])

@@ -7,7 +7,7 @@ from multiprocessing import get_context
 
 import numpy as np
 import peers
-from common import load, parser, race, scores, show, splits, timed
+from common import load, race, run_parts, scores, splits, timed
 
 import tnbayes as tb
 from tnbayes.inference import Gibbs
@@ -61,10 +61,4 @@ def prediction(folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (prediction, million, sgemm, sgemm_high_rank)}
-    arguments = parser(__doc__)
-    arguments.add_argument("--parts", nargs="+", choices=parts, default=parts)
-    options = arguments.parse_args()
-    for name in options.parts:
-        print(f"\n{name}")
-        show(list(parts[name](options.data)))
+    run_parts(__doc__, [prediction, million, sgemm, sgemm_high_rank])

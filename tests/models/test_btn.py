@@ -62,7 +62,8 @@ def test_coefficients_of_plain_polynomials_are_in_the_users_units(model):
     y = 7 - 2 * x.a + 30 * x.a * x.b**2 + 0.3 * normal(500)
     fitted = clone(model).set_params(features=Polynomial(3, unit_norm=False)).fit(x, y)
     powers = np.array([fitted.coefficient(index).mean for index in np.ndindex(3, 3)]).reshape(3, 3)
-    assert_close(np.polynomial.polynomial.polyval2d(x.a, x.b, powers), fitted.predict(x), 1e-5)
+    tolerance = 1e-3 if model.inference == "gibbs" else 1e-9  # coefficients weigh chains alike, and `predict` by row
+    assert_close(np.polynomial.polynomial.polyval2d(x.a, x.b, powers), fitted.predict(x), tolerance)
     for index, truth in [((0, 0), 7), ((1, 0), -2), ({"a": 1, "b": 2}, 30), ((2, 2), 0)]:
         mean, std, (lower, upper) = fitted.coefficient(index)
         assert abs(mean - truth) < 4 * std < 5

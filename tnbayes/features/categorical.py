@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tnbayes.backend import Array, move, namespace, to_numpy
+from tnbayes.backend import Array, move, namespace
 from tnbayes.features.base import LocalFeatureMap
 
 
@@ -31,7 +31,7 @@ class Categorical(LocalFeatureMap):
         return np.ones((len(smoothness), self.dim_, 1))
 
     def _learn(self, u: np.ndarray) -> None:
-        self.categories_ = np.unique(to_numpy(u))
+        self.categories_ = np.unique(u)
         if self.dim is not None and len(self.categories_) > self._dim():
             raise ValueError(f"{self!r} met {len(self.categories_)} distinct values. Raise its dim, or leave it out.")
         # A code such as 0.1 must be the same category in float32 and in float64.

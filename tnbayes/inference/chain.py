@@ -70,9 +70,9 @@ class Chain:
         xp, (n_columns, dim, _) = self.design.xp, self.shift.shape
         kept, with_intercept = move(kept, xp), move(np.r_[0, kept + 1], xp)
         variance, shift = self.column_scale * xp.ones(n_new), xp.zeros((n_columns, dim, n_new))
+        size = n_new + -n_new % form("normal_equations", xp).row_padding(np.float64)
         for p, (d, reach) in enumerate(zip(self.priors.dims, self.priors.reaches, strict=True) if n_new else ()):
             prior = self.priors.precisions[p, self.level[p], :d, :reach][None] / variance[p, :, None, None]
-            size = n_new + -n_new % 16
             root = self._banded.factorise(xp.zeros((d, size, reach, size)), xp.zeros((d, size)), prior)[0][0]
             shift[p, :d] = self._banded.substitute(root, move(random.standard_normal((d, n_new)), xp))
         self.shift = xp.concatenate([self.shift[:, :, with_intercept], shift], axis=2)

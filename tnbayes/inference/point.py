@@ -17,7 +17,7 @@ from tnbayes.features.base import constant_weights, evaluate, windows
 from tnbayes.fitting import History, progress_bar
 from tnbayes.inference.base import Problem
 from tnbayes.inference.design import Design, Network
-from tnbayes.inference.schedule import Schedule
+from tnbayes.inference.schedule import Schedule, rate_share
 from tnbayes.kernels import form
 from tnbayes.kernels.draws import evaluate_draws
 from tnbayes.kernels.elbo import Objective, Parameters, make_steps
@@ -159,7 +159,7 @@ def sgd(problem: Problem, alpha: float | None, max_iter: int | None, tol: float)
     xp = select(work := math.prod(shape) * batch_size, problem.x)
     n_bytes = dtype.itemsize * shape[0] * (n_rows * shape[1] + 8 * batch_size * shape[2])
     require_memory(n_bytes, xp, "This fit", "Use solver='als', which does not hold the features.")
-    rate = _LEARNING_RATE * min(1, math.sqrt(10 / shape[0]))
+    rate = _LEARNING_RATE * rate_share(shape[0])
     schedule = Schedule(
         n_rows, batch_size, work, rate, max_iter, 10 * tol, problem.stream.at(purpose=1), problem.verbose
     )

@@ -1,5 +1,6 @@
 """The course of a mini-batch optimisation: its batches, its learning rate, and when it stops."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -12,6 +13,11 @@ from tnbayes.kernels.formulas import adam_rates
 _DEFAULT_STEPS, _DEFAULT_EPOCHS = 300_000, 20  # with max_iter=None, the limit is the larger of the two
 _WARM_UP_STEPS, _ROUND_STEPS = 3000, 200
 _ROUND_WORK = 2e10  # multiply-adds: Ctrl-C is heard between rounds
+
+
+def rate_share(n_columns: int) -> float:
+    """The share of the learning rate to use. A step moves all factors at once, so on a wide table each moves less."""
+    return min(1, math.sqrt(10 / n_columns))
 
 
 @dataclass

@@ -11,7 +11,7 @@ from tnbayes.distributions import IndependentNormal, TensorNormal
 from tnbayes.features import FeatureMap, Polynomial
 from tnbayes.features.base import constant_weights, evaluate
 from tnbayes.inference.base import Inference, Problem
-from tnbayes.inference.schedule import Schedule
+from tnbayes.inference.schedule import Schedule, rate_share
 from tnbayes.inference.variational_fit import VariationalFit
 from tnbayes.kernels.elbo import Objective, Parameters, make_steps
 from tnbayes.tensor import CPTensor
@@ -90,8 +90,7 @@ class _Variational(Inference):
                 kl_weight = _FIRST_KL_WEIGHT ** (1 - schedule.warmth) / n_rows
                 precision = (1 / prior_variance).astype(dtype)
                 objective = Objective(features, y, row_weights, centre, precision, 1 / noise_variance, kl_weight)
-                # A step moves all P factors at once, so on a wide table each must move less.
-                error = steps(objective, batches, rates * min(1, math.sqrt(10 / n_columns))) / batches.size
+                error = steps(objective, batches, rates * rate_share(n_columns)) / batches.size
                 shift, variance = q.dense()
                 second_moment = (shift * shift + variance).mean(axis=2, dtype=np.float64)
                 if prior_scale is None and schedule.warmth == 1:  # earlier, it would shrink around the start

@@ -24,22 +24,37 @@ from tnbayes.tensor import (
 )
 
 if TYPE_CHECKING:
-    from tnbayes import features, inference
-    from tnbayes.models import BTNRegressor, KernelCPRegressor
+    from tnbayes import features, inference, plot
+    from tnbayes.decomposition import (
+        batched_parafac,
+        core_consistency,
+        factor_match_score,
+        non_negative_parafac,
+        parafac,
+        project,
+        select_rank,
+    )
+    from tnbayes.io import read_tns
+    from tnbayes.models import BTNRegressor, FeatureLearningClassifier, FeatureLearningRegressor, KernelCPRegressor
 
 __version__ = "0.1.0"
 
 __all__ = [
     "BTNRegressor",
     "CPTensor",
+    "FeatureLearningClassifier",
+    "FeatureLearningRegressor",
     "KernelCPRegressor",
     "TensorNormal",
+    "batched_parafac",
     "contract",
+    "core_consistency",
     "cp_flip_sign",
     "cp_mode_dot",
     "cp_norm",
     "cp_normalize",
     "cp_to_tensor",
+    "factor_match_score",
     "features",
     "fold",
     "get_backend",
@@ -50,7 +65,13 @@ __all__ = [
     "mode_dot",
     "mttkrp",
     "multi_mode_dot",
+    "non_negative_parafac",
+    "parafac",
+    "plot",
+    "project",
     "random_cp",
+    "read_tns",
+    "select_rank",
     "set_backend",
     "to_numpy",
     "unfold",
@@ -59,11 +80,12 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """Import the estimators and their parts on first use: they bring in scikit-learn, which is slow to load."""
-    if name in ("features", "inference"):
+    """Import the solvers and estimators on first use: the libraries that they bring in are slow to load."""
+    if name in ("features", "inference", "plot"):
         return import_module(f"tnbayes.{name}")
     if name in __all__:
-        return getattr(import_module("tnbayes.models"), name)
+        home = "models" if name.endswith(("Regressor", "Classifier")) else "decomposition"
+        return getattr(import_module(f"tnbayes.{'io' if name == 'read_tns' else home}"), name)
     raise AttributeError(f"module 'tnbayes' has no attribute {name!r}")
 
 

@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Mapping
-from functools import partial
 from typing import Any, Self
 
 from tnbayes import checks
 from tnbayes.backend import Array, Seed
-from tnbayes.features import FeatureMap, GaussianBasis
-from tnbayes.inference import point
+from tnbayes.features import FeatureMap, GaussianBasis, QuantizedFourier
+from tnbayes.features.candidates import Candidates
+from tnbayes.inference.als import als
+from tnbayes.inference.base import Problem
+from tnbayes.inference.sgd import sgd
+from tnbayes.inference.shared_als import shared_als
 from tnbayes.models.base import Regressor
-from tnbayes.tensor import CPTensor
+from tnbayes.models.table import fit_maps
 
-_SOLVERS = {"als": point.als, "sgd": point.sgd}
+_SOLVERS = {"als": als, "sgd": sgd}
 
 
 class KernelCPRegressor(Regressor):
@@ -20,7 +23,8 @@ class KernelCPRegressor(Regressor):
 
     Args:
         rank: R.
-        features: as for `BTNRegressor`. "auto" is `GaussianBasis(12)`, with a length scale of sqrt(P) / 2.
+        features: as for `BTNRegressor`. "auto" is `GaussianBasis(12)`, with a length scale of sqrt(P) / 2. With
+            `QuantizedFourier`, which needs ALS, W and the residual are complex, and b is the target's mean.
         alpha: the penalty on the whole tensor's squared norm. That norm is a product over the columns, so a useful
             value depends on the features by many powers of ten. "auto" chooses it by ALS, on a held-out fifth.
         solver: "als", alternating least squares, or "sgd", mini-batch Adam.
@@ -30,7 +34,7 @@ class KernelCPRegressor(Regressor):
         dtype, random_state, verbose, n_jobs: as for `BTNRegressor`.
 
     Attributes:
-        coef_: W, a `CPTensor` with one mode per column, in the target's units.
+        coef_: W, a `CPTensor` with one mode per column, or log2(dim) for a quantized one, in the target's units.
         intercept_: b.
         alpha_: the penalty that was used.
         features_: the fitted feature map of each column.
@@ -64,22 +68,30 @@ class KernelCPRegressor(Regressor):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit. A row's weight multiplies its squared error, once the weights are scaled to average 1."""
-        solve = partial(
-            _SOLVERS[checks.choice("solver", self.solver, _SOLVERS)],
-            alpha=None if self.alpha == "auto" else checks.positive("alpha", self.alpha, or_zero=True),
-            max_iter=None if self.max_iter is None else checks.integer("max_iter", self.max_iter),
-            tol=checks.positive("tol", self.tol, or_zero=True),
-        )
+        solver = _SOLVERS[checks.choice("solver", self.solver, _SOLVERS)]
+        alpha = None if self.alpha == "auto" else checks.positive("alpha", self.alpha, or_zero=True)
+        max_iter = None if self.max_iter is None else checks.integer("max_iter", self.max_iter)
+        tol = checks.positive("tol", self.tol, or_zero=True)
+
+        def solve(problem: Problem) -> Any:
+            return (shared_als if isinstance(problem.maps[0], Candidates) else solver)(problem, alpha, max_iter, tol)
+
         self._run(solve, (X, y, sample_weight), _default_features, checks.integer("rank", self.rank), "constant")
-        fit = self._fit
-        factors = [factor[: feature_map.dim_] for factor, feature_map in zip(fit.factors, self.features_, strict=True)]
-        self.coef_ = CPTensor((self._scale * fit.weights, factors))
-        self.intercept_, self.alpha_ = self._offset + self._scale * fit.intercept, fit.alpha
+        self._present_estimate()
         self._warn_if_unconverged()
         return self
 
     def predict(self, X: Any) -> Array:
-        return self._by_block(lambda x: (self._offset + self._scale * self._fit.values(x),), self._table(X))[0]
+        return self._estimate(X)
+
+    def _fit_maps(self, x: Array, default: FeatureMap) -> list[FeatureMap]:
+        """With a quantized column, this is the feature-learning model of one candidate."""
+        self.features_ = fit_maps(self, x, default)
+        if not any(isinstance(feature_map, QuantizedFourier) for feature_map in self.features_):
+            return self.features_
+        if self.solver != "als":
+            raise ValueError("QuantizedFourier needs solver='als'. With 'sgd', use Fourier.")
+        return [Candidates([feature_map]) for feature_map in self.features_]
 
 
 def _default_features(n_columns: int) -> FeatureMap:

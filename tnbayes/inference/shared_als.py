@@ -1,0 +1,124 @@
+"""The feature-learning model of the FL poster: the minimum of
+
+    1/2 sum_n w_n |y_n - b - sum_k lambda_k <Phi_k(x_n), W>|^2  +  alpha / 2 |W|^2  +  penalty(lambda)
+
+over lambda and the CP tensor W, where b is the target's weighted mean. With quantized features W is complex, and so
+is the residual. Predictions are the real part.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import cast
+
+import numpy as np
+
+from tnbayes.backend import Array, move, namespace, require_memory, select, to_numpy
+from tnbayes.features.candidates import Candidates
+from tnbayes.fitting import History
+from tnbayes.inference import dense
+from tnbayes.inference.als import DAMPING, Sweeps, best_strength, descend
+from tnbayes.inference.base import Problem
+from tnbayes.inference.lambdas import Penalty
+from tnbayes.inference.point import Start, finite
+from tnbayes.inference.shared_design import SharedDesign, SharedNetwork, row_work
+from tnbayes.inference.shared_values import shared_values
+
+
+@dataclass(eq=False)
+class SharedFit:
+    columns: list[Candidates]
+    alpha: float
+    intercept: float
+    lambdas: np.ndarray  # (K,)
+    weights: np.ndarray  # (R,)
+    factors: np.ndarray  # (modes, d, R)
+    history: History
+
+    def __post_init__(self) -> None:
+        self.dims = [column.dim_ for column in self.columns for _ in range(column.n_modes)]
+        self.row_cost = 2 * len(self.lambdas) * self.factors.size
+        self.row_size = 2 * len(self.lambdas) * len(self.factors) * self.factors.shape[1]
+
+    def values(self, x: Array) -> Array:
+        parts = (move(part[..., None], namespace(x)) for part in (self.lambdas, self.weights, self.factors))
+        return self.intercept + shared_values(self.columns, x, *parts)[:, 0]
+
+
+class SharedSweeps(Sweeps):
+    """One factor for each mode, and then lambda, unless `penalty` is None."""
+
+    def __init__(self, problem: Problem, start: Start, penalty: Penalty | None) -> None:
+        columns, n_rows, rank = cast(list[Candidates], problem.maps), len(problem.x), len(start.weights)
+        xp = select(n_rows * len(start.dims) * row_work(columns, rank), problem.x)
+        n_bytes = SharedDesign.bytes_needed(n_rows, columns, rank, problem.dtype)
+        require_memory(n_bytes, xp, "This fit", "Lower the rank or the number of candidates, or use dtype='float32'.")
+        self.design = design = SharedDesign(problem.x, columns, xp, problem.dtype)
+        self.penalty, self.intercept = penalty, float(problem.row_weights @ problem.y) / n_rows
+        self._y = move(problem.y - self.intercept, xp, problem.dtype)
+        super().__init__(start, SharedNetwork(design, rank, problem.workers), xp, design.wide)
+
+    def restart(self) -> None:
+        super().restart()
+        self.set_lambdas(np.full(self.design.n_candidates, self.design.n_candidates**-0.5))
+
+    def set_lambdas(self, lambdas: np.ndarray) -> None:
+        self.lambdas = lambdas
+        self._network.set_lambdas(move(lambdas, self.xp))
+
+    def _change(self, p: int, factor: Array, ridge: Array, row_weights: Array) -> Array:
+        """A complex system is solved as the real one for the conjugate of the factor, which is twice its size."""
+        xp, rank, (matrix, right) = self.xp, len(ridge), self._network.gram(p, self._y, row_weights)
+        if is_complex := factor.dtype.kind == "c":
+            matrix = matrix.view(factor.dtype)
+            matrix = matrix[::2] - 1j * matrix[1::2]  # A^H A
+        for j in range(0, len(matrix), rank):
+            matrix[j : j + rank, j : j + rank] += ridge
+        right -= (matrix @ factor.ravel()).conj().view(np.float64)
+        if is_complex:
+            matrix = xp.concatenate([matrix, 1j * matrix], axis=1).view(np.float64).reshape(len(right), -1)
+        damping = xp.ones((1, len(right), 1, 1)) * (DAMPING * matrix.diagonal().max() + 1e-33)
+        root, half, _ = dense.factorise(*dense.as_band(matrix, right, self.design.dtype), damping)
+        return xp.ascontiguousarray(dense.substitute(root[0], half[0])).view(factor.dtype).conj().reshape(factor.shape)
+
+    def _finish(self, penalty: Array, row_weights: Array) -> float:
+        xp, y = self.xp, self._y.astype(np.float64)
+        values = self._network.candidate_values(self.weights)
+        # Around the present lambda, so that a small residual keeps its digits.
+        both = xp.concatenate([values, (y - values @ move(self.lambdas, xp))[:, None]], axis=1)
+        sums = ((both.T.conj() * row_weights) @ both).real
+        *entries, on_tensor = to_numpy(xp.concatenate([sums.ravel(), penalty.reshape(1)])).tolist()
+        sums, lambdas = np.reshape(entries, sums.shape), self.lambdas
+        objective = finite(sums[-1, -1] / 2 + on_tensor)
+        if self.penalty is not None:
+            objective += self.penalty(lambdas)
+            best = self.penalty.minimise(sums[:-1, :-1], sums[:-1] @ np.r_[lambdas, 1])
+            # Within the unit ball, lambda grows to the sphere and W shrinks to match, which lowers the penalty on W.
+            size = float(np.linalg.norm(best)) if self.penalty.kind == "unit_norm" else 1.0
+            step = np.r_[lambdas - best, 1]
+            if size and (lower := step @ sums @ step / 2 + on_tensor * size**2 + self.penalty(best)) < objective:
+                self.weights, lambdas, objective = self.weights * size, best, lower
+                self.set_lambdas(best / size)
+        self.squares = (y - values.real @ move(lambdas, xp)) ** 2
+        return objective
+
+
+def shared_als(
+    problem: Problem, alpha: float | None, max_iter: int | None, tol: float, penalty: Penalty | None = None
+) -> SharedFit:
+    """`problem.maps` holds each column's `Candidates`. With no penalty there is one candidate, and lambda is 1."""
+    columns = cast(list[Candidates], problem.maps)
+    start = Start(problem, [column for column in columns for _ in range(column.n_modes)])
+    sweeps = SharedSweeps(problem, start, penalty)
+    if alpha is None:
+        # Only with the scale of lambda held does one number measure the penalty on f.
+        sweeps.penalty = penalty and penalty._replace(kind="unit_norm")
+        strength = best_strength(sweeps, problem)
+    else:
+        strength = start.strength(alpha)
+    history = descend(sweeps, problem, strength, max_iter, tol)
+    if not sweeps.lambdas.any() and problem.y.any():
+        reason = "Every lambda is 0, so the model is a constant. Lower beta or alpha."
+        history = replace(history, converged=False, stop_reason=reason)
+    alpha = start.alpha(strength) if alpha is None else alpha
+    weights, factors = to_numpy(sweeps.weights), to_numpy(sweeps.factors)
+    return SharedFit(columns, alpha, sweeps.intercept, sweeps.lambdas, weights, factors, history)

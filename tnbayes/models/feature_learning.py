@@ -1,0 +1,118 @@
+"""The feature-learning model: candidate feature maps that share one CP weight tensor."""
+
+import copy
+import math
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, Self, TypeAlias
+
+from sklearn.utils.validation import check_is_fitted
+
+from tnbayes import checks
+from tnbayes.backend import Array, Seed
+from tnbayes.features import Cosine, FeatureMap
+from tnbayes.features.candidates import Candidates, aligned
+from tnbayes.inference.base import Fit
+from tnbayes.inference.lambdas import PENALTIES, Penalty
+from tnbayes.inference.shared_als import shared_als
+from tnbayes.models.base import Model
+from tnbayes.models.bayesian import BayesianRegressor
+from tnbayes.models.table import fit_maps
+
+Features: TypeAlias = Sequence[FeatureMap | Mapping[Any, FeatureMap]] | str
+
+_ALS_RANK, _BETA = 16, 0.1
+
+
+class _SharesATensor(Model):
+    features: Features
+
+    def _fit_maps(self, x: Array, default: list[FeatureMap]) -> list[FeatureMap]:
+        candidates = default if isinstance(self.features, str) and self.features == "auto" else self.features
+        if not isinstance(candidates, Sequence) or not all(isinstance(c, FeatureMap | Mapping) for c in candidates):
+            raise TypeError(
+                "features must be 'auto' or a list of candidates, such as [Fourier(8, period=7), Polynomial(8)]; "
+                f"got {self.features!r}."
+            )
+        if not candidates:
+            raise ValueError("features holds no candidates. Give at least one feature map, or 'auto'.")
+        single, self.features_ = copy.copy(self), []
+        for candidate in candidates:
+            single.features = candidate
+            self.features_.append([aligned(feature_map) for feature_map in fit_maps(single, x, default[0])])
+        return [Candidates(maps) for maps in zip(*self.features_, strict=True)]
+
+
+class FeatureLearningRegressor(_SharesATensor, BayesianRegressor):
+    """Regression with `f(x) = b + Re sum_k lambda_k <Phi_k(x), W>`, for candidate maps Phi_k and W of CP rank R."""
+
+    def __init__(
+        self,
+        features: Features = "auto",
+        rank: int | str = "auto",
+        alpha: float | str = "auto",
+        beta: float | None = None,
+        solver: str = "als",
+        max_iter: int | None = None,
+        *,
+        penalty: str = "auto",
+        non_negative: bool = False,
+        tol: float | None = None,
+        dtype: Any = "float64",
+        random_state: Seed = None,
+        verbose: bool | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.features = features
+        self.rank = rank
+        self.alpha = alpha
+        self.beta = beta
+        self.solver = solver
+        self.max_iter = max_iter
+        self.penalty = penalty
+        self.non_negative = non_negative
+        self.tol = tol
+        self.dtype = dtype
+        self.random_state = random_state
+        self.verbose = verbose
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit. A row's weight multiplies its squared error, once the weights are scaled to average 1."""
+        rank = None if self.rank == "auto" else checks.integer("rank, if not 'auto',", self.rank)
+        checks.choice("solver", self.solver, ("als",))
+        solve = partial(
+            shared_als,
+            alpha=None if self.alpha == "auto" else checks.positive("alpha", self.alpha, or_zero=True),
+            max_iter=None if self.max_iter is None else checks.integer("max_iter", self.max_iter),
+            tol=1e-3 if self.tol is None else checks.positive("tol", self.tol, or_zero=True),
+            penalty=self._penalty(),
+        )
+        self._run(solve, (X, y, sample_weight), _default_candidates, rank or _ALS_RANK, "constant")
+        self._present_estimate()
+        self.lambdas_ = self._fit.lambdas
+        self._warn_if_unconverged()
+        return self
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The prediction and, on request after Gibbs sampling, its standard deviation, which includes the noise."""
+        check_is_fitted(self)
+        return super().predict(X, return_std) if return_std or isinstance(self._fit, Fit) else self._estimate(X)
+
+    def _require_posterior(self) -> None:
+        check_is_fitted(self)
+        if not isinstance(self._fit, Fit):
+            raise ValueError("ALS gives a point estimate, which has no uncertainty. Fit with solver='gibbs'.")
+
+    def _penalty(self) -> Penalty:
+        kind = checks.choice("penalty", self.penalty, ("auto", *PENALTIES))
+        beta = _BETA if self.beta is None else checks.positive("beta", self.beta, or_zero=True)
+        if kind == "auto":
+            kind = "unit_norm" if self.beta is None else "ridge"
+        if self.non_negative not in (True, False):
+            raise TypeError(f"non_negative must be True or False, got {self.non_negative!r}.")
+        return Penalty(kind, beta, bool(self.non_negative))
+
+
+def _default_candidates(n_columns: int) -> list[FeatureMap]:
+    return [Cosine(12, decay=decay, amplitude=math.sqrt(2 / n_columns)) for decay in (1.5, 1.0, 2.5)]

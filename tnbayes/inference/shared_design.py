@@ -81,9 +81,11 @@ class SharedNetwork:
         xp, shape = design.xp, (design.n_candidates, rank)
         self.design, self._workers, self._kernel = design, workers, form("candidates", xp)
         self._factors = [xp.zeros((*values.shape[1:], rank), dtype=design.wide) for values in design.values]
-        self._mix, self._first_mixed = xp.full(shape, 1 / design.n_candidates), int(intercept)
-        self._tables = xp.empty((design.slots[-1].stop, *shape), dtype=design.number)
-        self._others = xp.empty((design.n_rows, *shape), dtype=design.number)
+        self.mix, self._first_mixed = xp.full(shape, 1 / design.n_candidates), int(intercept)
+        empty = form("normal_equations", xp).empty
+        self._tables, self._others = (
+            empty((n, *shape), design.number, xp) for n in (design.slots[-1].stop, design.n_rows)
+        )
         self._last, self._stale, self._left_out = len(design.columns), set(range(len(design.slots))), -1
         count = min(design.n_rows * row_work(design.columns, rank) / _WORK_PER_SHARD, workers.count, design.n_rows)
         count = max(1, int(count)) if xp is np else 1
@@ -96,7 +98,7 @@ class SharedNetwork:
         self._touch(p)
 
     def set_lambdas(self, lambdas: Array) -> None:
-        self._mix[:, self._first_mixed :] = lambdas[:, None]
+        self.mix[:, self._first_mixed :] = lambdas[:, None]
         self._touch(self._last)
 
     def products(self) -> Array:
@@ -151,8 +153,8 @@ class SharedNetwork:
 
     def _table(self, p: int, skip: int = -1) -> Array:
         """The product of column p's modes, all but `skip`. Lambda is part of the constant column."""
-        values = self._kernel.mode_products(self.design.values[p], self._factors[p], skip).reshape(-1, *self._mix.shape)
-        return self.design.table(p, values * self._mix if p == self._last else values)
+        values = self._kernel.mode_products(self.design.values[p], self._factors[p], skip).reshape(-1, *self.mix.shape)
+        return self.design.table(p, values * self.mix if p == self._last else values)
 
     def _leave_out(self, p: int) -> None:
         if p != self._left_out:

@@ -1,7 +1,7 @@
 """The scikit-learn estimators."""
 
 from tnbayes.models.btn import BTNRegressor
-from tnbayes.models.feature_learning import FeatureLearningRegressor
+from tnbayes.models.feature_learning import FeatureLearningClassifier, FeatureLearningRegressor
 from tnbayes.models.kernel_cp import KernelCPRegressor
 
-__all__ = ["BTNRegressor", "FeatureLearningRegressor", "KernelCPRegressor"]
+__all__ = ["BTNRegressor", "FeatureLearningClassifier", "FeatureLearningRegressor", "KernelCPRegressor"]

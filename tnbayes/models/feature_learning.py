@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, Self, TypeAlias
 
+import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from tnbayes import checks
@@ -15,8 +16,10 @@ from tnbayes.features.candidates import Candidates, aligned
 from tnbayes.inference.base import Fit
 from tnbayes.inference.lambdas import PENALTIES, Penalty
 from tnbayes.inference.shared_als import shared_als
+from tnbayes.inference.shared_gibbs import SharedGibbs
 from tnbayes.models.base import Model
 from tnbayes.models.bayesian import BayesianRegressor
+from tnbayes.models.classifier import Classifier
 from tnbayes.models.table import fit_maps
 
 Features: TypeAlias = Sequence[FeatureMap | Mapping[Any, FeatureMap]] | str
@@ -26,6 +29,16 @@ _ALS_RANK, _BETA = 16, 0.1
 
 class _SharesATensor(Model):
     features: Features
+    rank: int | str
+    max_iter: int | None
+    tol: float | None
+
+    def _rank(self) -> int | None:
+        return None if self.rank == "auto" else checks.integer("rank, if not 'auto',", self.rank)
+
+    def _sampler(self) -> SharedGibbs:
+        given: dict[str, Any] = {"max_iter": self.max_iter, "tol": self.tol}
+        return SharedGibbs(**{name: value for name, value in given.items() if value is not None})
 
     def _fit_maps(self, x: Array, default: list[FeatureMap]) -> list[FeatureMap]:
         candidates = default if isinstance(self.features, str) and self.features == "auto" else self.features
@@ -79,18 +92,23 @@ class FeatureLearningRegressor(_SharesATensor, BayesianRegressor):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit. A row's weight multiplies its squared error, once the weights are scaled to average 1."""
-        rank = None if self.rank == "auto" else checks.integer("rank, if not 'auto',", self.rank)
-        checks.choice("solver", self.solver, ("als",))
-        solve = partial(
-            shared_als,
-            alpha=None if self.alpha == "auto" else checks.positive("alpha", self.alpha, or_zero=True),
-            max_iter=None if self.max_iter is None else checks.integer("max_iter", self.max_iter),
-            tol=1e-3 if self.tol is None else checks.positive("tol", self.tol, or_zero=True),
-            penalty=self._penalty(),
-        )
-        self._run(solve, (X, y, sample_weight), _default_candidates, rank or _ALS_RANK, "constant")
-        self._present_estimate()
-        self.lambdas_ = self._fit.lambdas
+        data, rank = (X, y, sample_weight), self._rank()
+        if checks.choice("solver", self.solver, ("als", "gibbs")) == "gibbs":
+            if self.non_negative:
+                raise ValueError("non_negative needs solver='als'. Under Gibbs sampling, lambda has a Gaussian prior.")
+            self._present_posterior(self._run(self._sampler().run, data, _gibbs_candidates, rank, "auto"))
+            self.lambdas_ = self.posterior_.lambdas.mean(axis=1)
+        else:
+            solve = partial(
+                shared_als,
+                alpha=None if self.alpha == "auto" else checks.positive("alpha", self.alpha, or_zero=True),
+                max_iter=None if self.max_iter is None else checks.integer("max_iter", self.max_iter),
+                tol=1e-3 if self.tol is None else checks.positive("tol", self.tol, or_zero=True),
+                penalty=self._penalty(),
+            )
+            self._run(solve, data, _als_candidates, rank or _ALS_RANK, "constant")
+            self._present_estimate()
+            self.lambdas_, self.rank_ = self._fit.lambdas, self.coef_.rank
         self._warn_if_unconverged()
         return self
 
@@ -114,5 +132,46 @@ class FeatureLearningRegressor(_SharesATensor, BayesianRegressor):
         return Penalty(kind, beta, bool(self.non_negative))
 
 
-def _default_candidates(n_columns: int) -> list[FeatureMap]:
+class FeatureLearningClassifier(_SharesATensor, Classifier):
+    """Classification."""
+
+    def __init__(
+        self,
+        features: Features = "auto",
+        rank: int | str = "auto",
+        *,
+        max_iter: int | None = None,
+        tol: float | None = None,
+        dtype: Any = "float64",
+        random_state: Seed = None,
+        verbose: bool | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.features = features
+        self.rank = rank
+        self.max_iter = max_iter
+        self.tol = tol
+        self.dtype = dtype
+        self.random_state = random_state
+        self.verbose = verbose
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit. A row counts as many times as its weight, once the weights are scaled to average 1."""
+        self._run(self._sampler().run, (X, y, sample_weight), _gibbs_candidates, self._rank())
+        self.posterior_ = [fit.posterior for fit in self._fit.fits]
+        lambdas = np.array([draws.lambdas.mean(axis=1) for draws in self.posterior_])
+        self.lambdas_, self.rank_ = (
+            lambdas[0] if len(lambdas) == 1 else lambdas,
+            max(fit.rank for fit in self._fit.fits),
+        )
+        self._warn_if_unconverged()
+        return self
+
+
+def _gibbs_candidates(n_columns: int) -> list[FeatureMap]:
+    return [Cosine(12, decay=decay, amplitude=2) for decay in (0.5, 0, 1.5)]
+
+
+def _als_candidates(n_columns: int) -> list[FeatureMap]:
     return [Cosine(12, decay=decay, amplitude=math.sqrt(2 / n_columns)) for decay in (1.5, 1.0, 2.5)]

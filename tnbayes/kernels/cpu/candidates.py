@@ -7,85 +7,138 @@ import numpy as np
 from tnbayes.backend import Array
 from tnbayes.kernels.cpu.jit import inner, kernel
 from tnbayes.kernels.cpu.pairs import times, times_i
-from tnbayes.kernels.cpu.simd import aligned_empty, full, lanes_of, load, load_part, padded, store, store_part
+from tnbayes.kernels.cpu.simd import full, lane_count, lanes_of, load_part, loader, padded, store, store_part
 from tnbayes.kernels.normal_equations import Rows
+
+_REGISTERS = 2
+_SLICE = 16  # vectors of the factors, which stay in the cache for all rows
 
 
 def mode_products(features: Array, factors: Array, skip: int = -1) -> Array:
+    if len(factors) == 1 and skip == 0:
+        return np.ones((len(features), factors.shape[2]), factors.dtype)
     out = np.empty((len(features), factors.shape[2]), factors.dtype)
-    _mode_products(_real(features), _real(factors), skip, out.dtype.kind == "c", _real(out))
+    _mode_products(features.view(np.float64), factors.view(np.float64), skip, out.itemsize > 8, out.view(np.float64))
     return out
 
 
 def column_products(rows: Rows, tables: Array, skip: int, shard: slice, out: Array) -> None:
-    slot, t = rows.slot[shard], rows.t[shard]
-    _column_products(slot, t, rows.order, _flat(tables), skip, out.dtype.kind == "c", _flat(out[shard]))
+    tables, flat = (array.view(rows.t.dtype).reshape(len(array), -1) for array in (tables, out[shard]))
+    _column_products(rows.slot[shard], rows.t[shard], rows.order, tables, skip, out.dtype.kind == "c", flat)
 
 
 def design(rows: Rows, own: Array, features: Array, others: Array, scale: Array) -> Array:
-    (_, dim, depth), width, dtype = _real(features).shape, _real(own).shape[2], scale.dtype
-    out = np.empty((len(scale), dim, own.shape[2]), own.dtype)
-    space = np.empty(padded(dim * depth, dtype), dtype), aligned_empty((depth, padded(width, dtype)), dtype)
-    _design(*rows, _real(own), _flat(features), _real(others), scale, *space, _real(out))
+    out, real = np.empty((len(scale), features.shape[1], own.shape[2]), own.dtype), scale.dtype
+    features = features.view(real).reshape(len(features), -1)
+    space = (
+        np.empty(padded(features.shape[1], real), real),
+        np.empty((own.shape[1], _REGISTERS * lane_count(real)), real),
+    )
+    _design(*rows, own.view(real), features, others.view(real), scale, *space, out.view(real))
     return out
 
 
-def _real(array: Array) -> Array:
-    return array.view(array.real.dtype)
+def _loops(load: Any, store: Any, registers: int) -> tuple[Any, ...]:
+    """The loops, for one size of vector. The last vector of a row overlaps the one before, so nothing is padded."""
+
+    def horner(table: Array, first: int, order: int, t: float, rest: Any) -> Any:
+        """A vector of the polynomials whose constant terms are at `table[first][rest]`."""
+        order -= 1
+        value = load(table, (first + order, *rest))
+        while order:
+            order -= 1
+            value = value * t + load(table, (first + order, *rest))
+        return value
+
+    def modes(features: Array, factors: Array, skip: int, is_complex: bool, out: Array) -> None:
+        (n_modes, dim, width), step = factors.shape, registers * lanes_of(out)
+        zero, first = full(load(factors, 0), 0), skip == 0
+        for start in range(0, width, _SLICE * step):
+            for n in range(len(out)):
+                for r in range(start, min(start + _SLICE * step, width), step):
+                    r, product = max(0, min(r, width - step)), zero
+                    for q in range(n_modes):
+                        if q == skip:
+                            continue
+                        value = turned = zero
+                        for j in range(dim):
+                            value += features[n, q, j << is_complex] * load(factors, (q, j, r))
+                            if is_complex:
+                                turned += features[n, q, 2 * j + 1] * load(factors, (q, j, r))
+                        value += times_i(turned)
+                        product = value if q == first else times(value, product, is_complex)
+                    store(out, (n, r), product)
+
+    def columns(slot: Array, t: Array, order: Array, tables: Array, skip: int, is_complex: bool, out: Array) -> None:
+        width, step, first = out.shape[1], registers * lanes_of(out), np.intp(skip == 0)
+        for n in range(len(out)):
+            for r in range(0, width, 2 * step):
+                r, s = max(0, min(r, width - step)), max(0, min(r + step, width - step))
+                left = horner(tables, np.intp(slot[n, first]), order[first], t[n, first], (r,))
+                right = horner(tables, np.intp(slot[n, first]), order[first], t[n, first], (s,))
+                for p in range(first + 1, len(order)):
+                    if p != skip:
+                        left = times(horner(tables, np.intp(slot[n, p]), order[p], t[n, p], (r,)), left, is_complex)
+                        right = times(horner(tables, np.intp(slot[n, p]), order[p], t[n, p], (s,)), right, is_complex)
+                store(out, (n, r), left)
+                store(out, (n, s), right)
+
+    def design_row(
+        first: int, order: int, t: float, own: Array, phi: Array, others: Array, z: Array, out: Array
+    ) -> None:
+        """Two functions at a time. z keeps each candidate's components for the later pairs."""
+        (dim, width), step, zero = out.shape, registers * lanes_of(out), full(load(out, 0), 0)
+        depth = len(phi) // dim
+        is_complex = depth > len(z)
+        for r in range(0, width, step):
+            r = max(0, min(r, width - step))
+            for j in range(0, dim, 2):
+                following = min(j + 1, dim - 1)
+                a, b = phi[j * depth :], phi[following * depth :]
+                upper = lower = upper_turned = lower_turned = zero
+                for k in range(len(z)):
+                    if j:
+                        value = load(z, (k, 0))
+                    else:
+                        value = times(horner(own, first, order, t, (k, r)), load(others, (k, r)), is_complex)
+                        store(z, (k, 0), value)
+                    if is_complex:
+                        upper, lower = upper + a[2 * k] * value, lower + b[2 * k] * value
+                        upper_turned += a[2 * k + 1] * value
+                        lower_turned += b[2 * k + 1] * value
+                    else:
+                        upper, lower = upper + a[k] * value, lower + b[k] * value
+                store(out, (j, r), upper + times_i(upper_turned))
+                store(out, (following, r), lower + times_i(lower_turned))
+
+    return tuple(inner(function, registers) for function in (horner, modes, columns, design_row))
 
 
-def _flat(array: Array) -> Array:
-    return _real(array).reshape(len(array), -1)
+_, _wide_modes, _wide_columns, _wide_design = _loops(loader(_REGISTERS), store, _REGISTERS)
+_horner, _narrow_modes, _narrow_columns, _narrow_design = _loops(load_part, store_part, 1)
+
+
+@inner
+def _is_wide(out: Array) -> bool:
+    return out.shape[-1] >= _REGISTERS * lanes_of(out)
 
 
 @kernel
 def _mode_products(features: Array, factors: Array, skip: int, is_complex: bool, out: Array) -> None:
-    (n_modes, dim, width), lanes = factors.shape, lanes_of(out)
-    if n_modes == 1 and skip == 0:
-        for n in range(len(out)):
-            for r in range(width):
-                out[n, r] = not (is_complex and r % 2)
-    for start in range(0, width, 16 * lanes):  # this slice of the factors stays in the cache for all rows
-        for n in range(len(out)):
-            is_first = True
-            for q in range(n_modes):
-                if q == skip:
-                    continue
-                for r in range(start, min(start + 16 * lanes, width), lanes):
-                    value = turned = full(out, 0)
-                    for j in range(dim):
-                        weights = load_part(factors, (q, j, r))
-                        value += features[n, q, j << is_complex] * weights
-                        if is_complex:
-                            turned += features[n, q, 2 * j + 1] * weights
-                    value += times_i(turned)
-                    store_part(out, (n, r), value if is_first else times(load_part(out, (n, r)), value, is_complex))
-                is_first = False
-
-
-@inner
-def _horner(table: Array, first: int, order: int, t: float, rest: Any) -> Any:
-    """A vector of the polynomials whose constant terms are at `table[first][rest]`."""
-    value = load_part(table, (first + order - 1, *rest))
-    for a in range(first + order - 2, first - 1, -1):
-        value = value * t + load_part(table, (a, *rest))
-    return value
+    if _is_wide(out):
+        _wide_modes(features, factors, skip, is_complex, out)
+    else:
+        _narrow_modes(features, factors, skip, is_complex, out)
 
 
 @kernel
 def _column_products(
     slot: Array, t: Array, order: Array, tables: Array, skip: int, is_complex: bool, out: Array
 ) -> None:
-    for n in range(len(out)):
-        is_first = True
-        for p in range(len(order)):
-            if p == skip:
-                continue
-            first, own_order, own_t = np.intp(slot[n, p]), order[p], t[n, p]
-            for r in range(0, out.shape[1], lanes_of(out)):
-                value = _horner(tables, first, own_order, own_t, (r,))
-                store_part(out, (n, r), value if is_first else times(load_part(out, (n, r)), value, is_complex))
-            is_first = False
+    if _is_wide(out):
+        _wide_columns(slot, t, order, tables, skip, is_complex, out)
+    else:
+        _narrow_columns(slot, t, order, tables, skip, is_complex, out)
 
 
 @kernel
@@ -101,25 +154,12 @@ def _design(
     z: Array,
     out: Array,
 ) -> None:
-    """A row is the real product of phi, (d, depth), and z, (depth, width). A complex candidate takes two of depth."""
-    (_, dim, width), depth, lanes, own_order = out.shape, len(z), lanes_of(out), order[0]
-    is_complex = depth > own.shape[1]
+    size = features.shape[1]
     for n in range(len(out)):
-        first, own_t = np.intp(slot[n, 0]), t[n, 0]
-        for i in range(0, len(phi), lanes):
-            store(phi, i, scale[n] * _horner(features, first, own_order, own_t, (i,)))
-        for k in range(own.shape[1]):
-            for r in range(0, width, lanes):
-                value = times(_horner(own, first, own_order, own_t, (k, r)), load_part(others, (n, k, r)), is_complex)
-                store(z, (k << is_complex, r), value)
-                if is_complex:
-                    store(z, (2 * k + 1, r), times_i(value))
-        for j in range(0, dim, 2):
-            following = min(j + 1, dim - 1)
-            for r in range(0, width, lanes):
-                upper = lower = full(out, 0)
-                for k in range(depth):
-                    upper += phi[np.uintp(j * depth + k)] * load(z, (k, r))
-                    lower += phi[np.uintp(following * depth + k)] * load(z, (k, r))
-                store_part(out, (n, j, r), upper)
-                store_part(out, (n, following, r), lower)
+        first = np.intp(slot[n, 0])
+        for i in range(0, size, lanes_of(phi)):
+            store(phi, i, scale[n] * _horner(features, first, order[0], t[n, 0], (i,)))
+        if _is_wide(out):
+            _wide_design(first, order[0], t[n, 0], own, phi[:size], others[n], z, out[n])
+        else:
+            _narrow_design(first, order[0], t[n, 0], own, phi[:size], others[n], z, out[n])

@@ -17,25 +17,32 @@ from tnbayes.features import Polynomial, Spline
 SHAPES = [("protein", 25, 25), ("concrete", 10, 10), ("yacht", 6, 4), ("kin8nm", 12, 30), ("power", 40, 8)]
 
 
-def compare(X, y, dim, rank, basis, dtype):
+def tnkm_training(X, y, feature, rank, dtype, sweeps):
     import jax
     import jax.numpy as jnp
-    from tnkm.features import BSplineFeature, PolyFeature, ProductFeatures
+    from tnkm.features import ProductFeatures
     from tnkm.models import CPKM
     from tnkm.optim import train_als
 
-    if basis == "quadratic splines":
-        mine, theirs = Spline(dim, degree=2), partial(BSplineFeature, k_order=2, n_knots=dim - 2)
-    else:
-        mine, theirs = Polynomial(dim, unit_norm=False), partial(PolyFeature, dim)
-    peer = CPKM(ProductFeatures(theirs(k_col=p) for p in range(X.shape[1])), rank=rank, seed=0)
+    peer = CPKM(ProductFeatures(feature(k_col=p) for p in range(X.shape[1])), rank=rank, seed=0)
     data = jnp.asarray((X - X.min(axis=0)) / np.ptp(X, axis=0), dtype), jnp.asarray((y - y.mean()) / y.std(), dtype)
-    sweeps = 1 if len(y) * (dim * rank) ** 2 > 5e8 else 20
 
     def train():
         train_als(peer, *data, n_epoch=sweeps, gamma_w=1e-3, reg_mode="tensor")
         jax.block_until_ready(peer.params)
 
+    return train
+
+
+def compare(X, y, dim, rank, basis, dtype):
+    from tnkm.features import BSplineFeature, PolyFeature
+
+    if basis == "quadratic splines":
+        mine, theirs = Spline(dim, degree=2), partial(BSplineFeature, k_order=2, n_knots=dim - 2)
+    else:
+        mine, theirs = Polynomial(dim, unit_norm=False), partial(PolyFeature, dim)
+    sweeps = 1 if len(y) * (dim * rank) ** 2 > 5e8 else 20
+    train = tnkm_training(X, y, theirs, rank, dtype, sweeps)
     model = tb.KernelCPRegressor(
         rank, mine, 1e-9, max_iter=50 if sweeps == 1 else 200, tol=0, dtype=dtype, random_state=0, verbose=False
     )

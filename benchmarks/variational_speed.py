@@ -13,7 +13,7 @@ import warnings
 from functools import partial
 
 import numpy as np
-from common import race, show, timed
+from common import race, show, synthetic_table, timed
 from scipy.stats import gmean
 from variational_peers import jax_epoch, torch_epoch
 
@@ -29,13 +29,12 @@ SHAPES = [(8, 10, 10, 20), (8, 75, 20, 70), (9, 25, 25, 50), (9, 50, 1000, 50), 
 BATCH, STEPS = 128, 100
 
 
-def compare(shape, dtype):
+def contestants(shape, dtype, batch, epochs, peers):
+    """Our model, its table, and for each peer a function that runs an epoch."""
     n_columns, dim, rank, mean_rank = shape
     generator = np.random.default_rng(0)
-    X = generator.normal(size=(BATCH * STEPS, n_columns))
-    y = np.sin(X[:, 0]) + X[:, 1] * X[:, 2] + 0.1 * generator.normal(size=len(X))
-    epochs = 200 if rank < 1000 else 20
-    inference = Structured(mean_rank=mean_rank, batch_size=BATCH, max_iter=epochs, tol=0)
+    X, y = synthetic_table(batch * STEPS, n_columns)
+    inference = Structured(mean_rank=mean_rank, batch_size=batch, max_iter=epochs, tol=0)
     model = tb.BTNRegressor(rank, Polynomial(dim), inference, dtype=dtype, random_state=0, verbose=False)
 
     start = inference._start((n_columns, dim, rank), 0.03, generator)
@@ -44,12 +43,19 @@ def compare(shape, dtype):
     features = evaluate([Polynomial(dim).fit(x) for x in X.T], X, dtype)
     prior = np.full((n_columns, dim), 0.5, dtype)
     objective = Objective(features, y.astype(dtype), np.ones(len(y), dtype), prior, 1 / prior, 1.0, 1 / len(y))
-    epoch = generator.permutation(len(y)).reshape(STEPS, BATCH), adam_rates(1e-3, 0, STEPS)
-    peers = {
-        (name, exact): partial(build(start, objective, exact), *epoch)
-        for name, build in [("JAX", jax_epoch), ("PyTorch", torch_epoch)]
-        for exact in (True, False)
-    }
+    epoch = generator.permutation(len(y)).reshape(STEPS, batch), adam_rates(1e-3, 0, STEPS)
+    variants = [(name, exact) for name in peers for exact in (True, False)]
+    return (
+        model,
+        X,
+        y,
+        {(name, exact): partial(peers[name](start, objective, exact), *epoch) for name, exact in variants},
+    )
+
+
+def compare(shape, dtype):
+    epochs = 200 if shape[2] < 1000 else 20
+    model, X, y, peers = contestants(shape, dtype, BATCH, epochs, {"JAX": jax_epoch, "PyTorch": torch_epoch})
     seconds = race({("ours", True): partial(model.fit, X, y), **peers}, repeats=3)
     ours = seconds["ours", True] / model.history_.n_iter
     ratios = {f"{name} / ours": min(seconds[name, True], seconds[name, False]) / ours for name in ("JAX", "PyTorch")}

@@ -1,5 +1,6 @@
 """A stand-in for CuPy that computes with NumPy, refuses what CuPy refuses, and counts transfers and synchronisations.
 
+Every name and keyword is checked against CuPy's wheel, where that is installed.
 It shows that code keeps host and device arrays apart. It proves nothing about speed, or about a real GPU.
 """
 
@@ -11,6 +12,8 @@ from types import ModuleType, SimpleNamespace
 import numpy as np
 import scipy.linalg
 import scipy.special
+
+from tests import cuda_on_cpu, real_cupy
 
 counts = Counter()  # "upload", "download" and "sync"; a download synchronises too
 
@@ -34,12 +37,19 @@ def wrap(value):
     return tuple(map(wrap, value)) if isinstance(value, tuple | list) else value
 
 
-def on_device(function, name=""):
+def on_device(function, name="", module=None):
     def call(*args, **kwargs):
+        assert not cuda_on_cpu.captured, "a graph holds kernels only"
+        if module:
+            is_method = module == "ndarray"
+            place = ("cupy", f"ndarray.{name}") if is_method else (module, name)
+            real_cupy.check_call(*place, len(args) + is_method, tuple(kwargs))
         if name in SYNCHRONISING or (name == "where" and len(args) == 1):
             counts["sync"] += 1
         with np.errstate(all="ignore"):  # a GPU raises no floating-point warnings
             result = function(*unwrap(args), **{key: unwrap(value) for key, value in kwargs.items()})
+        if name in ("empty", "empty_like") and result.dtype.kind in "fc":
+            result.fill(np.nan)
         return result if name in ("item", "tolist") else wrap(result)
 
     return call
@@ -56,7 +66,8 @@ class ndarray:
         if name.startswith("_") or name in ("ctypes", "tobytes"):
             raise AttributeError(name)
         value = getattr(self._data, name)
-        return on_device(value, name) if callable(value) else wrap(value)
+        real_cupy.check_call("cupy", f"ndarray.{name}")
+        return on_device(value, name, "ndarray") if callable(value) else wrap(value)
 
     def __array__(self, *args, **kwargs):
         raise TypeError("Implicit conversion to a NumPy array is not allowed. Please use `.get()`.")
@@ -149,7 +160,8 @@ def _module(name, source=None, **members):
         if attribute.startswith("_") or attribute in MISSING:
             raise AttributeError(f"module {name!r} has no attribute {attribute!r}")
         value = getattr(source, attribute)
-        return on_device(value, attribute) if callable(value) and not isinstance(value, type) else value
+        real_cupy.check_call(name, attribute)
+        return on_device(value, attribute, name) if callable(value) and not isinstance(value, type) else value
 
     module = ModuleType(name)
     vars(module).update(members, __getattr__=look_up)
@@ -166,8 +178,9 @@ MODULES = {
             ndarray=ndarray,
             asarray=asarray,
             linalg=_module("cupy.linalg", np.linalg, cholesky=on_device(_cholesky), solve=on_device(_solve)),
-            cuda=SimpleNamespace(runtime=_runtime),
-            get_default_memory_pool=lambda: SimpleNamespace(free_bytes=lambda: 0),
+            RawModule=cuda_on_cpu.RawModule,
+            cuda=SimpleNamespace(runtime=_runtime, Stream=cuda_on_cpu.Stream),
+            get_default_memory_pool=lambda: SimpleNamespace(free_bytes=int, used_bytes=int, get_limit=int),
         ),
         _module("cupyx", errstate=_errstate),
         _module("cupyx.scipy.special", scipy.special),

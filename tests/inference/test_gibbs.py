@@ -186,7 +186,7 @@ def test_threads_do_not_change_the_result():
 
 
 @unconverged
-def test_a_sweep_never_synchronises(strict, monkeypatch):
+def test_a_sweep_never_synchronises(emulated, monkeypatch):
     sweep, syncs = Sampler.sweep, []
 
     def counted(self, keep):

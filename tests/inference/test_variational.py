@@ -83,9 +83,9 @@ def test_a_divergence_is_an_error():
 
 
 @unconverged
-def test_steps_never_synchronise(strict):
+def test_steps_never_synchronise(emulated):
     syncs = []
-    for batch_size in (40, 10):  # the same 100 rounds, of 1 step and of 4
+    for batch_size in (40, 20):  # the same 100 rounds, of 1 step and of 2
         strict_cupy.counts.clear()
         with tb.use_backend("cupy"):
             model(Structured(batch_size=batch_size, max_iter=10), rank=2).fit(*table()[:2])

@@ -7,6 +7,8 @@ from tnbayes.backend.threads import Workers
 from tnbayes.kernels.cpu import elbo as fused
 from tnbayes.kernels.elbo import ArraySteps, Objective, Parameters, function_moments, gradient
 from tnbayes.kernels.formulas import adam_rates
+from tnbayes.kernels.gpu import elbo as graph
+from tnbayes.kernels.gpu import products
 
 ROWS = np.arange(3, 14)
 
@@ -75,6 +77,30 @@ def test_the_fused_steps_match_the_array_steps(shape, mean_rank, threads, dtype,
         for rates in (adam_rates(1e-4, 0, 3), adam_rates(1e-4, 3, 3)):
             assert ours(objective, batches, rates) == pytest.approx(oracle(objective, batches, rates), rel=1e-3)
     for actual, expected in zip((*ours._gradient, q.flat), (*oracle._gradient, copy.flat), strict=True):
+        assert_close(actual, expected, 2e-3 if dtype == "float32" else None)
+
+
+@pytest.mark.parametrize(
+    ("shape", "mean_rank", "batch_size", "dtype"),
+    [
+        ((1, 1, 1), 1, 1, "float64"),
+        ((3, 19, 7), None, 70, "float64"),
+        ((2, 5, 300), 37, 70, "float32"),
+        ((30, 3, 3), 2, 23, "float64"),
+    ],
+)
+def test_the_graph_matches_the_array_steps(gpu, shape, mean_rank, batch_size, dtype, monkeypatch):
+    monkeypatch.setattr(graph, "_ROW_BLOCKS", 33)
+    monkeypatch.setattr(products, "_LARGE", 10**5)
+    q, objective = make(shape, mean_rank, dtype)
+    copy, batches = q.like(gpu.asarray(q.flat)), np.random.default_rng(0).integers(40, size=(3, batch_size))
+    ours, oracle = graph.FusedSteps(copy, shape, batch_size, None), ArraySteps(q)
+    oracle.added_gradient[:] = 0.01 * normal(len(q.flat), seed=1)
+    ours.added_gradient[:] = gpu.asarray(oracle.added_gradient)
+    moved = Objective(*map(gpu.asarray, objective[:5]), *objective[5:])
+    for rates in (adam_rates(1e-4, 0, 3), adam_rates(1e-4, 3, 3)):
+        assert float(ours(moved, batches, rates)) == pytest.approx(oracle(objective, batches, rates), rel=1e-3)
+    for actual, expected in zip((*q.like(ours._moments[0]), copy.flat), (*q.like(oracle._first), q.flat), strict=True):
         assert_close(actual, expected, 2e-3 if dtype == "float32" else None)
 
 

@@ -36,7 +36,9 @@ def dense_of(band):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(("rank", "threads"), [(1, 1), (5, 3), (37, 1)])
-def test_equations_solves_and_values(xp, rank, threads, dtype, monkeypatch):
+def test_equations_solves_and_values(any_form, rank, threads, dtype, monkeypatch):
+    xp = any_form
+    monkeypatch.setattr("tnbayes.kernels.gpu.normal_equations._BATCH_BYTES", 2**15)
     monkeypatch.setattr(design_module, "_WORK_PER_SHARD", 1)
     tolerance = 1e-8 if dtype == "float64" else 1e-4
     factors = [0.5 * normal(phi.shape[1], rank, seed=p) for p, phi in enumerate(PHI)]
@@ -66,7 +68,8 @@ def test_equations_solves_and_values(xp, rank, threads, dtype, monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_many_draws_at_once(xp, dtype):
+def test_many_draws_at_once(any_form, dtype):
+    xp = any_form
     maps, x = MAPS[:4] + MAPS[5:], 2 * np.delete(X, 4, axis=1)[:50]
     features = evaluate(maps, x, float)
     factors, weights = normal(7, features.shape[2], 3, 53, dtype=dtype), normal(3, 53, dtype=dtype)

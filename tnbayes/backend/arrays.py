@@ -46,3 +46,9 @@ def as_float(name: str, array: Any) -> Array:
     if array.dtype.kind not in "biu":
         raise TypeError(f"{name} must hold numbers, got an array of {array.dtype}.")
     return array.astype(np.float64)
+
+
+def order_statistics(values: Array, shares: Any, rounding: Any = np.round) -> np.ndarray:
+    """Quantiles that are themselves among the values, on the host."""
+    xp = namespace(values)
+    return to_numpy(xp.sort(values)[move(rounding(np.multiply(shares, len(values) - 1)).astype(np.intp), xp)])

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tnbayes.backend.arrays import Array, namespace, scipy_module
+from tnbayes.backend.cuda import blocks, program
 
 
 def cholesky(matrix: Array) -> Array | None:
@@ -26,8 +27,11 @@ def solve_lower(lower: Array, right: Array, *, transposed: bool = False) -> Arra
 
 
 def group_sums(groups: Array, values: Array, n_groups: int) -> Array:
-    """The sum of the values in each group. CuPy's `bincount` would synchronise."""
+    """The sum of the values in each group. CuPy's `bincount` would synchronise, and its bits would not repeat."""
     xp = namespace(values)
     if xp is np:
         return np.bincount(groups, values, n_groups)
-    return ((groups[:, None] == xp.arange(n_groups)) * values[:, None]).sum(axis=0)
+    grid = min(blocks(len(values) + 1, 2048), 1024), blocks(n_groups, 8)
+    parts, rows = xp.empty((8 * grid[1], grid[0])), (xp.ascontiguousarray(groups), xp.ascontiguousarray(values, float))
+    program(xp, __file__, Group=groups.dtype)("group_sums", grid, 256, *rows, len(values), parts)
+    return parts[:n_groups].sum(axis=1)

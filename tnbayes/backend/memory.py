@@ -10,19 +10,21 @@ _BLOCK_VALUES = {"numpy": 2**18, "cupy": 2**25}  # about a core's cache; enough 
 
 def require_memory(n_bytes: float, xp: ModuleType, what: str, cure: str) -> None:
     """Raise `MemoryError` at once if the device of `xp` has less than `n_bytes` free."""
-    if n_bytes < _ALWAYS_FITS:
-        return
+    if n_bytes >= _ALWAYS_FITS and n_bytes > (free := free_bytes(xp)):
+        kind, way_out = ("memory", "") if xp is np else ("GPU memory", " Or use the CPU: set_backend('numpy').")
+        raise MemoryError(
+            f"{what} would need {n_bytes / 1e9:,.1f} GB of {kind}, and {free / 1e9:,.1f} GB are free. {cure}{way_out}"
+        )
+
+
+def free_bytes(xp: ModuleType) -> float:
+    """On a GPU, within any limit that the user has set on CuPy's pool."""
     if xp is np:
         import psutil
 
-        free = psutil.virtual_memory().available
-    else:
-        free = xp.cuda.runtime.memGetInfo()[0] + xp.get_default_memory_pool().free_bytes()
-    if n_bytes > free:
-        raise MemoryError(
-            f"{what} would need {n_bytes / 1e9:,.1f} GB of {'memory' if xp is np else 'GPU memory'}, "
-            f"and {free / 1e9:,.1f} GB are free. {cure}"
-        )
+        return psutil.virtual_memory().available
+    pool = xp.get_default_memory_pool()
+    return min(xp.cuda.runtime.memGetInfo()[0] + pool.free_bytes(), (pool.get_limit() or np.inf) - pool.used_bytes())
 
 
 def row_blocks(n_rows: int, values_per_row: int, xp: ModuleType) -> list[slice]:

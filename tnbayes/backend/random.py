@@ -8,13 +8,10 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from tnbayes.backend.arrays import Array, namespace, scipy_module
+from tnbayes.backend.cuda import blocks, program
 
 Seed: TypeAlias = Any
 """None, an integer, or NumPy's `SeedSequence`, `BitGenerator`, `Generator` or `RandomState`."""
-
-# The constants of Philox4x64-10 (Salmon et al. 2011), which is also `numpy.random.Philox`.
-_MULTIPLIERS = (0xD2E7470EE14C6C93, 0xCA5A826395121157)
-_KEY_STEPS = (0x9E3779B97F4A7C15, 0xBB67AE8584CAA73B)
 
 
 @dataclass(frozen=True)
@@ -53,16 +50,17 @@ class Stream:
 
     def uniform(self, shape: tuple[int, ...], xp: ModuleType = np, *, start: int = 0) -> Array:
         """The float64 values in (0, 1), ends excluded, from position `start` on."""
-        (first, skip), size = divmod(start, 4), math.prod(shape)
-        if xp is np:
-            words = self._philox(first).random_raw(skip + size)
-        else:
-            words = self._blocks(first, -(-(skip + size) // 4), xp)
-        return (((words[skip : skip + size] >> np.uint64(12)).astype(np.float64) + 0.5) * 2.0**-52).reshape(shape)
+        if xp is not np:
+            return self._on_gpu(xp.empty(shape), start, is_normal=False)
+        first, skip = divmod(start, 4)
+        words = self._philox(first).random_raw(skip + math.prod(shape))[skip:]
+        return (((words >> np.uint64(12)).astype(np.float64) + 0.5) * 2.0**-52).reshape(shape)
 
-    def normal(self, shape: tuple[int, ...], xp: ModuleType = np, *, start: int = 0) -> Array:
-        """Standard normal values."""
-        return scipy_module("special", xp).ndtri(self.uniform(shape, xp, start=start))
+    def normal(self, shape: tuple[int, ...], xp: ModuleType = np, *, start: int = 0, dtype: Any = np.float64) -> Array:
+        """Standard normal values, in float64 or float32."""
+        if xp is not np:
+            return self._on_gpu(xp.empty(shape, dtype=dtype), start, is_normal=True)
+        return scipy_module("special", np).ndtri(self.uniform(shape, start=start)).astype(dtype, copy=False)
 
     def gamma(self, concentration: Array, *, start: int = 0) -> Array:
         """One gamma value of unit rate for each concentration."""
@@ -82,21 +80,8 @@ class Stream:
         counter = np.array([block, self.step, self.chain, self.purpose], dtype=np.uint64)
         return np.random.Philox(counter=counter, key=np.array(self.key, dtype=np.uint64))
 
-    def _blocks(self, first: int, count: int, xp: ModuleType) -> Array:
-        """The words of `_philox(first)`, as array expressions. NumPy advances the counter before it uses it."""
-        a = xp.arange(first + 1, first + 1 + count, dtype=np.uint64)
-        b, c, d = (xp.full(count, word, dtype=np.uint64) for word in (self.step, self.chain, self.purpose))
-        for i in range(10):
-            key = [np.uint64((word + i * step) % 2**64) for word, step in zip(self.key, _KEY_STEPS, strict=True)]
-            (high_a, low_a), (high_c, low_c) = _wide_product(a, _MULTIPLIERS[0]), _wide_product(c, _MULTIPLIERS[1])
-            a, b, c, d = high_c ^ b ^ key[0], low_c, high_a ^ d ^ key[1], low_a
-        return xp.stack([a, b, c, d], axis=1).ravel()
-
-
-def _wide_product(x: Array, constant: int) -> tuple[Array, Array]:
-    """The high and the low 64 bits of a product of 64-bit words."""
-    half, mask = np.uint64(32), np.uint64(2**32 - 1)
-    high, low = (np.uint64(part) for part in divmod(constant, 2**32))
-    middle = (x >> half) * low + ((x & mask) * low >> half)
-    carry = (x & mask) * high + (middle & mask)
-    return (x >> half) * high + (middle >> half) + (carry >> half), x * np.uint64(constant)
+    def _on_gpu(self, out: Array, start: int, *, is_normal: bool) -> Array:
+        address = *map(np.uint64, self.key), int(self.step), int(self.chain), int(self.purpose)
+        launch, grid = program(namespace(out), __file__, T=out.dtype), blocks(out.size + 4, 1024)
+        launch("draw", grid, 256, *address, int(start), out.size, int(is_normal), out)
+        return out

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from importlib import import_module
 from types import ModuleType
@@ -11,13 +11,15 @@ from typing import Any
 import numpy as np
 
 from tnbayes import checks
-from tnbayes.backend.arrays import namespace
+from tnbayes.backend.arrays import Array, move, namespace
+from tnbayes.backend.memory import free_bytes
 
 BACKENDS = ("auto", "numpy", "cupy")
 
 # Multiply-adds between two synchronisations, above which "auto" takes the GPU. An estimate, not a measurement: it is
 # some milliseconds of CPU work, against the launch time of a hundred small kernels.
 GPU_WORK = 1e9
+_SORT_WORK = 200  # the multiply-adds that take as long as sorting one value
 
 _default = os.environ.get("TNBAYES_BACKEND") or "auto"
 _scoped: ContextVar[str | None] = ContextVar("tnbayes_backend", default=None)
@@ -44,17 +46,24 @@ def use_backend(name: str) -> Iterator[None]:
         _scoped.reset(token)
 
 
-def select(work: float, *inputs: Any) -> ModuleType:
-    """The array module for a job of `work` multiply-adds a step. Under "auto", GPU inputs stay on the GPU."""
+def select(work: float, *inputs: Any, n_bytes: float = 0) -> ModuleType:
+    """The array module for a job of `work` multiply-adds a step, which needs `n_bytes` of memory.
+
+    Under "auto", GPU inputs stay on the GPU, and others go there if the job is large and fits.
+    """
     name = get_backend()
     if name != "auto":
         return np if name == "numpy" else _cupy()
-    if work < GPU_WORK:
-        return namespace(*inputs)
-    try:
-        return _cupy()
-    except RuntimeError:
-        return np
+    if work >= GPU_WORK:
+        with suppress(RuntimeError):
+            if n_bytes <= free_bytes(cupy := _cupy()):
+                return cupy
+    return namespace(*inputs)
+
+
+def for_sorting(table: Array) -> Array:
+    """The table on the device that is best at sorting its columns."""
+    return move(table, select(_SORT_WORK * table.size, table, n_bytes=8 * table.size + 100 * len(table)))
 
 
 def _usable(name: str) -> str:

@@ -40,7 +40,7 @@ class TensorNormal:
         """`n` draws, stacked along a new first axis: the mean plus white noise times each mode's Cholesky factor."""
         xp, shape = namespace(*self._roots), (checks.integer("n", n), *self.shape)
         require_memory(24 * math.prod(shape), xp, f"Drawing {n} tensors of shape {self.shape}", "Draw fewer at once.")
-        noise = Stream.from_seed(random_state).normal(shape, xp).astype(self.mean.dtype, copy=False)
+        noise = Stream.from_seed(random_state).normal(shape, xp, dtype=self.mean.dtype)
         return _dense(self.mean) + _transform(noise, self._roots)
 
     def log_prob(self, x: Array) -> Array:

@@ -7,7 +7,8 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from tnbayes import checks
-from tnbayes.backend import Array, namespace, row_blocks, to_numpy
+from tnbayes.backend import Array, move, namespace, row_blocks, to_numpy
+from tnbayes.backend.arrays import order_statistics
 from tnbayes.features.pieces import at_points, interpolate, is_cheaper_at_points
 from tnbayes.kernels.draws import Windows
 from tnbayes.kernels.normal_equations import Pieces
@@ -28,12 +29,12 @@ class FeatureMap(BaseEstimator):
         self.dim = dim
 
     def basis(self, u: Array) -> Array:
-        """The functions at standardised values `u`: (n,) to (n, dim), float64, on the device of `u`."""
+        """The functions at standardised values `u`: (n,) to (n, dim), float64. Your own gets NumPy arrays."""
         raise NotImplementedError(f"{type(self).__name__} must define basis(u).")
 
     def fit(self, x: Array) -> Self:
         """Learn the column's units, and whatever else the map takes from its values."""
-        x = np.sort(to_numpy(x))
+        x = namespace(x).sort(x)
         self.offset_, self.scale_ = centre_and_scale(x)
         self._learn(self.standardise(x))
         return self
@@ -50,9 +51,9 @@ class FeatureMap(BaseEstimator):
         """At standardised values, the first function that may not be 0, (n,), and `width_` values from it on."""
         return namespace(u).zeros(len(u), dtype=np.intp), self._checked_basis(u)
 
-    def pieces(self, x: np.ndarray) -> Pieces:
+    def pieces(self, x: Array) -> Pieces:
         """The map as piecewise polynomials that match it at the training values x, to 1e-10 of its largest value."""
-        points, inverse = np.unique(self.standardise(x), return_inverse=True)
+        points, inverse = namespace(x).unique(self.standardise(x), return_inverse=True)
         if not is_cheaper_at_points(len(points), len(x), *self._piece_shape()):
             first, coefficients, interval, t = self._polynomials(points)
             if not is_cheaper_at_points(len(points), len(x), *coefficients.shape):
@@ -71,10 +72,10 @@ class FeatureMap(BaseEstimator):
         """The vector that reads reported coefficient k off the weights, and that coefficient of the constant 1."""
         return 1.0 * (np.arange(self.dim_) == k), 0.0
 
-    def _learn(self, u: np.ndarray) -> None:
+    def _learn(self, u: Array) -> None:
         """Set the attributes, from the sorted standardised column."""
         self.dim_ = self.width_ = self._dim()
-        phi = self._checked_basis(u[np.linspace(0, len(u) - 1, min(len(u), 2048)).round().astype(int)])
+        phi = self._checked_basis(order_statistics(u, np.linspace(0, 1, min(len(u), 2048))))
         if not np.isfinite(phi).all() or not phi.any():
             raise ValueError(f"{self!r}.basis must return finite values that are not all 0.")
         gram = phi.T @ phi
@@ -90,11 +91,12 @@ class FeatureMap(BaseEstimator):
         """The intervals and order that `_polynomials` is likely to have, and the width within the training range."""
         return self.dim_, 8, self.width_
 
-    def _polynomials(self, points: np.ndarray) -> Pieces:
+    def _polynomials(self, points: Array) -> Pieces:
         return interpolate(self._checked_basis, points)
 
     def _checked_basis(self, u: Array) -> Array:
-        values = self.basis(u)
+        is_built_in = self.basis.__module__.startswith("tnbayes.")
+        values = self.basis(u) if is_built_in else move(self.basis(to_numpy(u)), namespace(u))
         if values.shape != (len(u), self.dim_):
             raise ValueError(f"{self!r}.basis must return shape {(len(u), self.dim_)}, got {values.shape}.")
         return values
@@ -110,13 +112,13 @@ class LocalFeatureMap(FeatureMap):
         return dense
 
 
-def centre_and_scale(x: np.ndarray) -> tuple[float, float]:
+def centre_and_scale(x: Array) -> tuple[float, float]:
     """The mean and the standard deviation, which is given as infinite if the values differ by rounding at most.
 
     Where a fill value such as 1e20 drags the mean so far off that subtracting it would wipe out the others' digits,
     the centre is the median.
     """
-    low, tenth, median, ninth, high = np.quantile(x, [0, 0.1, 0.5, 0.9, 1], method="nearest").tolist()
+    low, tenth, median, ninth, high = order_statistics(x, [0, 0.1, 0.5, 0.9, 1]).tolist()
     size = max(-low, high)
     if high - low <= 4 * np.finfo(np.float64).eps * size:
         return low, np.inf

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tnbayes.backend import Array, move, namespace
+from tnbayes.backend import Array, move, namespace, to_numpy
 from tnbayes.features.base import LocalFeatureMap
 
 
@@ -30,8 +30,8 @@ class Categorical(LocalFeatureMap):
     def prior_precisions(self, smoothness: np.ndarray) -> np.ndarray:
         return np.ones((len(smoothness), self.dim_, 1))
 
-    def _learn(self, u: np.ndarray) -> None:
-        self.categories_ = np.unique(u)
+    def _learn(self, u: Array) -> None:
+        self.categories_ = to_numpy(namespace(u).unique(u))
         if self.dim is not None and len(self.categories_) > self._dim():
             raise ValueError(f"{self!r} met {len(self.categories_)} distinct values. Raise its dim, or leave it out.")
         # A code such as 0.1 must be the same category in float32 and in float64.

@@ -32,7 +32,7 @@ class Fourier(FeatureMap):
     def prior_precisions(self, smoothness: np.ndarray) -> np.ndarray:
         return super().prior_precisions(smoothness)[:, (np.arange(self.dim_) + 1) // 2]
 
-    def _learn(self, u: np.ndarray) -> None:
+    def _learn(self, u: Array) -> None:
         if self.period is None:
             relative = 2.0 if self.relative_period is None else checks.positive("relative_period", self.relative_period)
             self.frequency_ = 2 * math.pi / relative / float(u[-1] - u[0] or 1)

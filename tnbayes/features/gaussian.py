@@ -36,7 +36,7 @@ class GaussianBasis(FeatureMap):
     def prior_precisions(self, smoothness: np.ndarray) -> np.ndarray:
         return np.ones((len(smoothness), self.dim_, 1))
 
-    def _learn(self, u: np.ndarray) -> None:
+    def _learn(self, u: Array) -> None:
         margin = _MARGIN * checks.positive("length_scale", self.length_scale)
         self.box_ = float(u[0] - margin), float(u[-1] + margin)
         super()._learn(u)

@@ -25,7 +25,7 @@ class Polynomial(FeatureMap):
         self.dim = dim
         self.unit_norm = unit_norm
 
-    def _learn(self, u: np.ndarray) -> None:
+    def _learn(self, u: Array) -> None:
         if not self.unit_norm:
             self.recurrence_ = _recurrence(u, self._dim())
         super()._learn(u)

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.interpolate import BSpline
 
 from tnbayes import checks
-from tnbayes.backend import Array, move, namespace
+from tnbayes.backend import Array, move, namespace, to_numpy
 from tnbayes.features.base import LocalFeatureMap
 from tnbayes.features.pieces import nodes
 from tnbayes.kernels.normal_equations import Pieces
@@ -61,19 +61,21 @@ class Spline(LocalFeatureMap):
             bands[:, 1 : n + 1 - j, j] = dense.diagonal(j, axis1=1, axis2=2)
         return bands
 
-    def _learn(self, u: np.ndarray) -> None:
+    def _learn(self, u: Array) -> None:
         degree = checks.integer("The degree of Spline", self.degree)
         n_intervals = min(128, round(3 * len(u) ** (1 / 3))) if self.dim is None else self._dim(degree + 3) - degree - 2
-        levels, starts = np.unique(u, return_index=True)
+        xp = namespace(u)
+        starts = xp.flatnonzero(xp.concatenate([xp.ones(1, dtype=bool), u[1:] != u[:-1]]))
+        levels = u[starts]
         if len(levels) == 1:
             knots = np.array([-1.0, 1.0])
         elif len(levels) <= n_intervals + 1:
-            knots = levels
+            knots = to_numpy(levels)
         else:
             # Tied values count once as a rank, so that no stretch of knots falls between two of them.
-            ranks = np.r_[0, np.cumsum(np.minimum(np.diff(starts), len(u) / n_intervals))]
+            ranks = xp.cumsum(xp.concatenate([starts[:1], xp.minimum(xp.diff(starts) * n_intervals, len(u))]))
             position = ranks / ranks[-1] + (levels - levels[0]) / (levels[-1] - levels[0])
-            knots = np.unique(np.interp(np.linspace(0, 2, n_intervals + 1), position, levels))
+            knots = np.unique(to_numpy(xp.interp(xp.linspace(0, 2, n_intervals + 1), position, levels)))
         self.knots_, n_intervals = knots, len(knots) - 1
         self.dim_, self.width_ = n_intervals + degree + 2, degree + 2
         self.constant_ = np.r_[0, np.ones(self.dim_ - 2), 0]
@@ -94,5 +96,5 @@ class Spline(LocalFeatureMap):
     def _piece_shape(self) -> tuple[int, int, int]:
         return self.coefficients_.shape
 
-    def _polynomials(self, points: np.ndarray) -> Pieces:
+    def _polynomials(self, points: Array) -> Pieces:
         return Pieces(np.arange(1, len(self.knots_)), self.coefficients_, *self._locate(points))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tnbayes.backend import Array, move, to_numpy
+from tnbayes.backend import Array, move
 from tnbayes.backend.threads import Workers
 from tnbayes.features import FeatureMap
 from tnbayes.kernels import form
@@ -22,28 +22,26 @@ class Design:
     def __init__(self, x: Array, maps: Sequence[FeatureMap], xp: ModuleType, dtype: Any) -> None:
         self.xp, self.dtype, self.n_rows = xp, dtype, len(x)
         self.dims = [*(feature_map.dim_ for feature_map in maps), 1]
-        slot, t = np.empty((len(x), len(self.dims)), np.int32), np.empty((len(x), len(self.dims)), dtype)
+        x, (slot, t) = move(x, xp), (xp.empty((len(x), len(self.dims)), dtype=kind) for kind in (np.int32, dtype))
         self.columns, orders, ends = [], [], [0]
         for p in range(len(self.dims)):
             if p < len(maps):
-                pieces = maps[p].pieces(to_numpy(x[:, p]).astype(np.float64))
+                pieces = maps[p].pieces(x[:, p].astype(np.float64))
             else:
-                pieces = Pieces(np.zeros(1, np.intp), np.ones((1, 1, 1)), np.zeros(len(x), np.intp), 0.0)
+                pieces = Pieces(np.zeros(1, np.intp), np.ones((1, 1, 1)), xp.zeros(len(x), dtype=np.intp), 0.0)
             n_intervals, order, _ = pieces.coefficients.shape
             slot[:, p], t[:, p] = ends[-1] + order * pieces.interval, pieces.t
             self.columns.append(Column.of(pieces, xp, dtype))
             orders.append(order)
             ends.append(ends[-1] + n_intervals * order)
-        self.rows = Rows(move(slot, xp), move(t, xp), np.array(orders))
+        self.rows = Rows(slot, t, np.array(orders))
         self.slots = [slice(*pair) for pair in pairwise(ends)]
         self.ones = [xp.arange(n) % order == 0 for n, order in zip(np.diff(ends[:-1]).tolist(), orders, strict=False)]
 
     @staticmethod
-    def bytes_needed(n_rows: int, maps: Sequence[FeatureMap], rank: int, xp: ModuleType) -> float:
-        """For the rows, and for the normal equations of one chain. A GPU solves a band as a dense matrix."""
-        band = (
-            max(m.dim_ * (1 if m.width_ == 1 else max(m.width_, 3) if xp is np else 2 * m.dim_) for m in maps) * rank**2
-        )
+    def bytes_needed(n_rows: int, maps: Sequence[FeatureMap], rank: int) -> float:
+        """For the rows, and for the normal equations of one chain."""
+        band = max(m.dim_ * (1 if m.width_ == 1 else max(m.width_, 3)) for m in maps) * rank**2
         return n_rows * (16 * len(maps) + 120) + 40 * band
 
 

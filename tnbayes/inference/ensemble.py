@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tnbayes.backend import move, require_memory, select, to_numpy
+from tnbayes.backend import move, require_memory, select
 from tnbayes.inference.base import Problem
 from tnbayes.inference.bins import Bins
 from tnbayes.inference.chain import Chain, Priors
@@ -31,20 +31,21 @@ class Ensemble:
         self._largest_rank, self._error_before_doubling = problem.rank or max(31, math.isqrt(n_rows) // 2), math.inf
         rank = problem.rank or (31 if self._largest_rank < 63 else 15)
         dims = [feature_map.dim_ for feature_map in problem.maps]
-        self.xp = xp = select(n_rows * n_columns * rank**2, problem.x)
+        n_bytes = Design.bytes_needed(n_rows, problem.maps, rank) + 24 * n_draws * n_columns * max(dims) * rank
+        self.xp = xp = select(n_rows * n_columns * rank**2, problem.x, n_bytes=n_chains * n_bytes)
+        require_memory(n_chains * n_bytes, xp, "This fit", "Lower the rank, the features' dim or n_draws.")
         # Threads only fight over the GIL if a factor is quickly drawn. CuPy's current device is per thread.
         self._in_threads = xp is np and rank**2 * (n_rows + 3 * rank * np.mean(dims)) > _THREAD_WORK
-        n_bytes = Design.bytes_needed(n_rows, problem.maps, rank, xp) + 24 * n_draws * n_columns * max(dims) * rank
-        require_memory(n_chains * n_bytes, xp, "This fit", "Lower the rank, the features' dim or n_draws.")
 
         varies = problem.noise in ("auto", "varying")
         target = Target.of(problem.y) if varies else Target()
         self.centre, self.scale = target.centre, target.scale
         y, weights = move((problem.y - self.centre) / self.scale, xp), move(problem.row_weights, xp)
-        design, priors = Design(problem.x, problem.maps, xp, problem.dtype), Priors(problem.maps, xp)
-        self.bins = Bins(problem.x) if varies else None
+        x = move(problem.x, xp)
+        design, priors = Design(x, problem.maps, xp, problem.dtype), Priors(problem.maps, xp)
+        self.bins = Bins(x) if varies else None
         if self.bins:
-            self._row_bins = self.bins(move(problem.x, xp))
+            self._row_bins = self.bins(x)
         probe_rows = move(problem.stream.host().permutation(n_rows)[:_PROBE_ROWS], xp)
         self.samplers = []
         for index in range(n_chains):
@@ -100,11 +101,11 @@ class Ensemble:
 
     def _set_wild_rows_aside(self, change_over: bool) -> None:
         judge, jury = self.samplers[0], [s.noise for s in self.samplers if isinstance(s.noise, VaryingNoise)]
-        votes = to_numpy(sum(noise.is_wild / len(jury) for noise in jury))
-        wild = confirm_wild(votes > 0.5, to_numpy(judge.residual), to_numpy(self._row_bins))
-        counted = move(self._problem.row_weights * ~wild, self.xp)
+        is_suspect = sum(noise.is_wild / len(jury) for noise in jury) > 0.5
+        wild = confirm_wild(is_suspect, judge.residual, self._row_bins)
+        counted = move(self._problem.row_weights, self.xp) * ~wild
         for noise in jury:
-            noise.wild_density *= move(wild | (votes <= 0.5), self.xp)  # acquitted rows must be fitted
+            noise.wild_density *= wild | ~is_suspect  # acquitted rows must be fitted
         for index, sampler in enumerate(self.samplers):
             sampler.counted = counted
             if change_over and index % 2:

@@ -7,6 +7,7 @@ import numpy as np
 
 from tnbayes import checks
 from tnbayes.backend import move, namespace, to_numpy
+from tnbayes.backend.switch import for_sorting
 from tnbayes.features import FeatureMap, Spline
 from tnbayes.fitting import History, progress_bar
 from tnbayes.inference.base import Inference, Problem
@@ -84,8 +85,9 @@ class Gibbs(Inference):
 
 def _without_copies(problem: Problem) -> tuple[Problem, np.ndarray | slice]:
     """The problem with copies merged into one row of their summed weight, and each row's place in it."""
-    kept, place = np.unique(merge_copies(problem.x, problem.y), return_inverse=True)
-    if len(kept) > (1 - _FEW_COPIES) * len(place):
+    sources = merge_copies(for_sorting(problem.x), problem.y)
+    if np.mean(sources != np.arange(len(sources))) < _FEW_COPIES:
         return problem, slice(None)
+    kept, place = np.unique(sources, return_inverse=True)
     x, weights = problem.x[move(kept, namespace(problem.x))], np.bincount(place, problem.row_weights)
     return replace(problem, x=x, y=problem.y[kept], row_weights=weights / weights.mean()), place

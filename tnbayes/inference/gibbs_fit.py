@@ -156,7 +156,7 @@ def _unbiased_noise(sampler: Sampler) -> NoiseShape:
     shape = _noise_shape(sampler)
     if not isinstance(sampler.noise, VaryingNoise):
         return shape
-    return shape.unbiased_by_bin(*map(to_numpy, (sampler.mean_residual, sampler.counted, sampler.noise.bins)))
+    return shape.unbiased_by_bin(sampler.mean_residual, sampler.counted, sampler.noise.bins)
 
 
 def _material_rank(sampler: Sampler) -> int:

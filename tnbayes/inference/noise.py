@@ -81,12 +81,11 @@ class VaryingNoise:
         squares = residual * residual
         floor = xp.minimum(self._rounding, 0.25 * (squares * ~self.is_wild).mean())
         squares = xp.maximum(squares, floor) + _LEAST_VARIANCE
-        for rows in row_blocks(len(squares), 8 * n_scales, xp):
-            density = xp.exp((-0.5 / self._scales**2)[:, None] * (squares[rows] * self.precision[rows]))
-            density *= (self.tail / self._scales * (1 - self.wild_share))[:, None]
+        running = xp.tri(n_scales) * (self.tail / self._scales * (1 - self.wild_share))  # weights, then a running sum
+        for rows in row_blocks(len(squares), 4 * n_scales, xp):
+            below = running @ xp.exp((-0.5 / self._scales**2)[:, None] * (squares[rows] * self.precision[rows]))
+            below[-1] += 1e-300  # a row that cannot be wild needs a label, however far out it lies
             wild = self.wild_share * self.wild_density[rows] / xp.sqrt(self.precision[rows])
-            density[-1] += 1e-300  # a row that cannot be wild needs a label, however far out it lies
-            below = xp.cumsum(density, axis=0)
             threshold = stream.uniform((len(wild),), xp, start=rows.start) * (below[-1] + wild)
             self.labels[rows] = (below <= threshold).sum(axis=0)
         counts = group_sums(self.labels, xp.ones(len(squares)), n_scales + 1)

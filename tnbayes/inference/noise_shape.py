@@ -5,7 +5,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from tnbayes.backend import Array, move, namespace
+from tnbayes.backend import Array, move, namespace, to_numpy
+from tnbayes.backend.linalg import group_sums
 
 _SIGNIFICANT = 3.5  # standard errors
 
@@ -51,20 +52,20 @@ class NoiseShape(NamedTuple):
             shifts=None if self.shifts is None else self.shifts * unit,
         )
 
-    def unbiased_by_bin(self, residual: np.ndarray, row_weights: np.ndarray, bins: np.ndarray) -> Self:
+    def unbiased_by_bin(self, residual: Array, row_weights: Array, bins: Array) -> Self:
         """With a shift for each bin in which the training rows' residuals clearly differ from the noise's mean.
 
         One skew cannot serve everywhere: that of a rate, for instance, changes its direction at a half.
         """
         assert self.log_factors is not None
         shifts, residual = np.zeros(self.log_factors.shape), residual - self.at(residual, bins)[0]
+        xp = namespace(residual)
         for _ in range(2):
             for table, column in zip(shifts, bins, strict=True):
-                residual += table[column]
-                sizes = np.bincount(column, row_weights, len(table)) + 1e-300
-                means = np.bincount(column, row_weights * residual, len(table)) / sizes
-                errors = np.sqrt(np.bincount(column, (row_weights * residual) ** 2, len(table))) / sizes
-                table[:] = np.where(np.abs(means) > _SIGNIFICANT * errors, means, 0)
-                residual -= table[column]
-        shifts[0] += np.average(residual, weights=row_weights)
+                residual += move(table, xp)[column]
+                terms = row_weights, row_weights * residual, (row_weights * residual) ** 2
+                sizes, sums, squares = (to_numpy(group_sums(column, term, len(table))) for term in terms)
+                table[:] = np.where(np.abs(sums) > _SIGNIFICANT * np.sqrt(squares), sums / (sizes + 1e-300), 0)
+                residual -= move(table, xp)[column]
+        shifts[0] += float(row_weights @ residual / row_weights.sum())
         return self._replace(shifts=shifts)

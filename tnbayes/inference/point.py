@@ -77,9 +77,7 @@ class _Sweeps:
     def __init__(self, problem: Problem, start: _Start) -> None:
         (n_rows, n_columns), rank = problem.x.shape, len(start.weights)
         self.xp = xp = select(n_rows * n_columns * rank**2, problem.x)
-        require_memory(
-            Design.bytes_needed(n_rows, problem.maps, rank, xp), xp, "This fit", "Lower the rank or the dim."
-        )
+        require_memory(Design.bytes_needed(n_rows, problem.maps, rank), xp, "This fit", "Lower the rank or the dim.")
         design, self._sizes = Design(problem.x, problem.maps, xp, problem.dtype), start.sizes.tolist()
         self._network, self._banded = Network(design, rank, problem.workers), form("banded", xp)
         self._y, self.intercept = move(problem.y, xp, problem.dtype), 0.0
@@ -156,13 +154,11 @@ def sgd(problem: Problem, alpha: float | None, max_iter: int | None, tol: float)
     """The variational step with no variance and no prior, and the penalty's gradient added."""
     start, n_rows, dtype = _Start(problem, alpha), len(problem.x), problem.dtype
     shape, batch_size = start.shift.shape, min(_BATCH_SIZE, n_rows)
-    xp = select(work := math.prod(shape) * batch_size, problem.x)
+    xp = select(math.prod(shape) * batch_size, problem.x)
     n_bytes = dtype.itemsize * shape[0] * (n_rows * shape[1] + 8 * batch_size * shape[2])
     require_memory(n_bytes, xp, "This fit", "Use solver='als', which does not hold the features.")
     rate = _LEARNING_RATE * rate_share(shape[0])
-    schedule = Schedule(
-        n_rows, batch_size, work, rate, max_iter, 10 * tol, problem.stream.at(purpose=1), problem.verbose
-    )
+    schedule = Schedule(n_rows, batch_size, rate, max_iter, 10 * tol, problem.stream.at(purpose=1), problem.verbose)
     q = Parameters.zeros(shape, None, dtype)
     q.shift[...], q.weights[...], q.log_variance[...] = start.shift / 3, start.weights, -30
     q = q.like(move(q.flat, xp))

@@ -12,7 +12,6 @@ from tnbayes.kernels.formulas import adam_rates
 
 _DEFAULT_STEPS, _DEFAULT_EPOCHS = 300_000, 20  # with max_iter=None, the limit is the larger of the two
 _WARM_UP_STEPS, _ROUND_STEPS = 3000, 200
-_ROUND_WORK = 2e10  # multiply-adds: Ctrl-C is heard between rounds
 
 
 def rate_share(n_columns: int) -> float:
@@ -31,7 +30,6 @@ class Schedule:
 
     n_rows: int
     batch_size: int
-    work_per_step: float
     learning_rate: float
     max_iter: int | None
     tol: float
@@ -41,10 +39,11 @@ class Schedule:
     def __post_init__(self) -> None:
         limit = -(-(self.max_iter or _DEFAULT_EPOCHS) * self.n_rows // self.batch_size)
         self._end = limit if self.max_iter else max(limit, _DEFAULT_STEPS)
-        self._round = int(max(1, min(_ROUND_STEPS, self._end // 100, _ROUND_WORK // self.work_per_step)))
+        self._round = max(1, min(_ROUND_STEPS, self._end // 100))
         self._warm_up, self._steps, self._converged = min(_WARM_UP_STEPS, self._end // 4), 0, False
         self._epochs: list[float] = []
         self.scores: list[float] = []
+        self._generator, self._queue = self.stream.host(), np.empty(0, np.intp)
 
     @property
     def warmth(self) -> float:
@@ -52,15 +51,11 @@ class Schedule:
         return min(1.0, (self._steps + 1) / (self._warm_up + 1))
 
     def __iter__(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        generator, queue = self.stream.host(), np.empty(0, np.intp)
         with progress_bar(self.max_iter, "epoch", self.verbose) as bar:
             while self._steps < self._end:
                 n_steps = min(self._round, self._end - self._steps)
-                # Batches run on across the end of an epoch, so that all have the same size.
-                if (short := n_steps * self.batch_size - len(queue)) > 0:
-                    epochs = np.tile(np.arange(self.n_rows), (-(-short // self.n_rows), 1))
-                    queue = np.concatenate([queue, generator.permuted(epochs, axis=1, out=epochs).ravel()])
-                rows, queue = np.split(queue, [n_steps * self.batch_size])
+                self.shuffle()
+                rows, self._queue = np.split(self._queue, [n_steps * self.batch_size])
                 cooling = np.minimum(1, 4 * (1 - (self._steps + np.arange(n_steps)) / self._end))
                 yield rows.reshape(n_steps, -1), cooling * adam_rates(self.learning_rate, self._steps, n_steps)
                 self._steps += n_steps
@@ -68,6 +63,15 @@ class Schedule:
                 bar.update(int(self._epochs[-1]) - bar.n)
                 if not self._converged and 4 * self._steps <= 3 * self._end and self._has_levelled():
                     self._converged, self._end = True, self._steps * 4 // 3
+
+    def shuffle(self) -> None:
+        """Have the next round's rows ready. Called while a GPU works on the present round, it costs nothing.
+
+        Batches run on across the end of an epoch, so that all have the same size.
+        """
+        if (short := self._round * self.batch_size - len(self._queue)) > 0:
+            epochs = np.tile(np.arange(self.n_rows), (-(-short // self.n_rows), 1))
+            self._queue = np.concatenate([self._queue, self._generator.permuted(epochs, axis=1, out=epochs).ravel()])
 
     def history(self, score: str, **traces: np.ndarray) -> History:
         n_iter = min(self.max_iter or np.inf, np.ceil(self._epochs[-1]))

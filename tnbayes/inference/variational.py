@@ -59,7 +59,6 @@ class _Variational(Inference):
         schedule = Schedule(
             n_rows,
             batch_size,
-            work := math.prod(shape) * (2 * batch_size + 100),
             checks.positive("learning_rate", self.learning_rate),
             None if self.max_iter is None else checks.integer("max_iter", self.max_iter),
             checks.positive("tol", self.tol, or_zero=True),
@@ -68,9 +67,10 @@ class _Variational(Inference):
         )
         is_sampled = checks.choice("gradient", self.gradient, ("exact", "sampled")) == "sampled"
         prior_scale = None if self.prior_scale is None else checks.positive("prior_scale", self.prior_scale)
-        xp = select(work, problem.x)
         n_values = n_rows * n_columns * dim + n_columns * rank * (24 * dim + 8 * batch_size)
-        require_memory(n_values * dtype.itemsize, xp, "This fit", "Lower the rank or the dim, or use float32.")
+        work, n_bytes = math.prod(shape) * (2 * batch_size + 100), n_values * dtype.itemsize
+        xp = select(work, problem.x, n_bytes=n_bytes)
+        require_memory(n_bytes, xp, "This fit", "Lower the rank or the dim, or use float32.")
 
         # Every factor starts near the constant 1, so that products of any number of them neither vanish nor explode.
         start = self._start(shape, 0.1 / math.sqrt(n_columns), problem.stream.host())
@@ -96,6 +96,7 @@ class _Variational(Inference):
                 if prior_scale is None and schedule.warmth == 1:  # earlier, it would shrink around the start
                     prior_variance = _learn_prior(second_moment, prior_variance, rank)
                 kl = rank * (second_moment / prior_variance - 1 + xp.log(prior_variance)).sum() - xp.log(variance).sum()
+                schedule.shuffle()
                 error, kl = to_numpy(xp.stack([error, 0.5 * (kl + q.weights @ q.weights)])).tolist()
                 if not math.isfinite(error + kl):
                     raise FloatingPointError("The fit diverged. Lower learning_rate, or use a bounded feature map.")

@@ -5,6 +5,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import bdtrc
 
+from tnbayes.backend import Array, move, namespace, to_numpy
+
 _LARGEST_SHARE = 0.12
 _SIGNIFICANCE = 1e-3
 _FAR = 30
@@ -29,22 +31,23 @@ class Target(NamedTuple):
         return cls(median, scale, np.diff(values).min() / scale if 5 * counts.max() < len(y) else np.inf, True)
 
 
-def confirm_wild(suspects: np.ndarray, residual: np.ndarray, bins: np.ndarray) -> np.ndarray:
+def confirm_wild(suspects: Array, residual: Array, bins: Array) -> Array:
     """Those of the suspect rows that look like errors: they are few, stand apart, and are unrelated to the inputs.
 
     Suspects that merely continue the tail of the other residuals are noise: the rows beyond a threshold have a median
     of twice that threshold only if their tail is too heavy to have a mean. Suspects that crowd into a bin of some
     column are structure that the chains have not yet fitted. A target far beyond either group is wild all the same.
     """
-    share, size = suspects.mean(), np.abs(residual)
+    xp, share, size = namespace(residual), float(suspects.mean()), abs(residual)
     if not share:
         return suspects
-    is_noise = share > _LARGEST_SHARE or np.median(size[suspects]) < 2 * np.quantile(size[~suspects], 0.99)
-    explained = suspects & is_noise
+    is_noise = share > _LARGEST_SHARE or xp.median(size[suspects]) < 2 * xp.quantile(size[~suspects], 0.99)
+    explained = suspects & bool(is_noise)
     for column in bins:
-        counts, sizes = np.bincount(column, suspects).astype(int), np.bincount(column)
+        sizes = to_numpy(xp.bincount(column))
+        counts = to_numpy(xp.bincount(column[suspects], minlength=len(sizes)))
         chance = bdtrc(np.maximum(counts - 1, 0), sizes, share)
-        explained |= suspects & ((counts > 1) & (chance < _SIGNIFICANCE / len(bins) / len(sizes)))[column]
+        explained |= suspects & move((counts > 1) & (chance < _SIGNIFICANCE / len(bins) / len(sizes)), xp)[column]
     if explained.any():
-        explained &= size < _FAR * np.median(size[explained])
+        explained &= size < _FAR * xp.median(size[explained])
     return suspects & ~explained

@@ -1,15 +1,19 @@
 """The hot loops.
 
-Each kernel has an array form, which runs on CuPy and is the oracle in tests. Those that need it have a Numba form for
-the CPU too, in the module of the same name under `cpu`, which is imported on first use.
+Each kernel has an array form, which runs on either device and is the oracle in tests. Those that need it have a Numba
+form in the module of the same name under `cpu`, or a CUDA form under `gpu`. Both are imported on first use.
 """
 
+from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
 from types import ModuleType
 
 import numpy as np
 
 
+@cache
 def form(name: str, xp: ModuleType) -> ModuleType:
-    """The fastest form of a kernel module for a device. Both forms have the same functions."""
-    return import_module(f"{__name__}.cpu.{name}" if xp is np else f"{__name__}.{name}")
+    """The fastest form of a kernel module for a device. All forms have the same functions."""
+    fused = f"{__name__}.{'cpu' if xp is np else 'gpu'}.{name}"
+    return import_module(fused if find_spec(fused) else f"{__name__}.{name}")

@@ -9,16 +9,14 @@ P is the number of columns, d the local dimension, R the rank and M the mean ran
 """
 
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from tnbayes.backend import Array, Stream, move, namespace
 from tnbayes.backend.threads import Workers
+from tnbayes.kernels import form
 from tnbayes.kernels.formulas import adam, multiply_moments, multiply_moments_back
-
-if TYPE_CHECKING:
-    from tnbayes.kernels.cpu.elbo import FusedSteps
 
 
 class Parameters(NamedTuple):
@@ -153,7 +151,7 @@ class ArraySteps:
         shape = (*objective.prior_mean.shape, len(q.weights))
         for rows, rate in zip(move(batches, self._xp), rates.tolist(), strict=True):
             if self._stream is not None:
-                noise = self._stream.at(step=self._done).normal(shape, self._xp).astype(q.flat.dtype)
+                noise = self._stream.at(step=self._done).normal(shape, self._xp, dtype=q.flat.dtype)
             error += gradient(q, objective, rows, self._gradient, noise)
             total = self._gradient.flat + self.added_gradient
             q.flat[...], self._first, self._second = adam(q.flat, total, self._first, self._second, rate)
@@ -163,10 +161,14 @@ class ArraySteps:
 
 def make_steps(
     q: Parameters, shape: tuple[int, int, int], batch_size: int, stream: Stream | None, workers: Workers
-) -> "ArraySteps | FusedSteps":
+) -> Any:
     """The fastest form of `ArraySteps` for the device of `q`, whose weights have shape (P, d, R)."""
-    if stream is None and namespace(q.flat) is np:
-        from tnbayes.kernels.cpu.elbo import FusedSteps
-
-        return FusedSteps(q, shape, batch_size, workers)
+    kernel = form("elbo", namespace(q.flat))
+    if stream is None and kernel.can_fuse(shape, batch_size):
+        return kernel.FusedSteps(q, shape, batch_size, workers)
     return ArraySteps(q, stream)
+
+
+def can_fuse(shape: tuple[int, int, int], batch_size: int) -> bool:
+    """Whether this form has `FusedSteps` for such a model."""
+    return False

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tnbayes.backend import Array, move, namespace, row_blocks
+from tnbayes.backend import Array, move, namespace, row_blocks, to_numpy
 
 
 class Pieces(NamedTuple):
@@ -48,10 +48,10 @@ class Column(NamedTuple):
     def of(cls, pieces: Pieces, xp: Any, dtype: Any) -> Self:
         n_intervals = len(pieces.first)
         keys = pieces.interval.astype(np.min_scalar_type(n_intervals))  # small integers get a radix sort
-        rows = np.argsort(keys, kind="stable").astype(np.int32)
-        starts = np.r_[0, np.cumsum(np.bincount(pieces.interval, minlength=n_intervals))]
-        coefficients = move(np.ascontiguousarray(pieces.coefficients), xp, dtype)
-        return cls(move(pieces.first, xp, np.intp), coefficients, move(rows, xp), starts)
+        rows = xp.argsort(keys, kind="stable").astype(np.int32)
+        starts = np.r_[0, np.cumsum(to_numpy(xp.bincount(pieces.interval, minlength=n_intervals)))]
+        coefficients = xp.ascontiguousarray(move(pieces.coefficients, xp, dtype))
+        return cls(move(pieces.first, xp, np.intp), coefficients, rows, starts)
 
 
 def components(rows: Rows, tables: Array, index: Any, columns: Sequence[int]) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from tnbayes.backend import Array, as_float, move, namespace, row_blocks, to_numpy
+from tnbayes.backend.switch import for_sorting
 from tnbayes.features import FeatureMap
 
 
@@ -116,4 +117,5 @@ def fit_maps(model: Any, x: Array, default: FeatureMap) -> list[FeatureMap]:
             raise TypeError(
                 f"features must be 'auto', a feature map such as Polynomial(10), or a dict of them; got {spec!r}."
             )
+    x = for_sorting(x)
     return [copy.deepcopy(spec).fit(x[:, p].astype(np.float64)) for p, spec in enumerate(specs)]

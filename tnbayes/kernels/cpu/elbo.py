@@ -35,6 +35,7 @@ multiply_moments = inner(formulas.multiply_moments)
 multiply_moments_back = inner(formulas.multiply_moments_back)
 
 _WORK_PER_THREAD = 1_000_000  # vector multiply-adds in a step: with fewer, waking a thread costs more than it saves
+_BURST_WORK = 1_000_000_000  # of the steps in one call: Ctrl-C is heard between calls
 _IDLE = -30.0  # the log variance in lanes past the last component: at 0, their products overflow on wide tables
 
 
@@ -58,6 +59,10 @@ class _Space(NamedTuple):
     row_variance: Array  # (P, d)
     u: Array  # (B, P): phi^2 . row_variance
     d_u: Array  # (T, B, P, L), to be summed over lanes
+
+
+def can_fuse(shape: tuple[int, int, int], batch_size: int) -> bool:
+    return True
 
 
 class FusedSteps:
@@ -89,13 +94,15 @@ class FusedSteps:
         )
         self._space = _Space(*(aligned_zeros(shape, dtype) for shape in shapes))
         self._q, self._gradient, self._workers = q, q.like(np.zeros_like(q.flat)), workers
+        self._burst = max(1, _BURST_WORK // max(1, work))
         self._moments = aligned_zeros((3, padded(len(q.flat), dtype)), dtype)  # Adam's two, and the added gradient
         self.added_gradient = self._moments[2, : len(q.flat)]
 
     def __call__(self, objective: Objective, batches: np.ndarray, rates: np.ndarray) -> float:
         q, out, space, threads = self._q, self._gradient, self._space, range(len(self._space.sums))
         if len(threads) == 1:
-            return _steps(q, objective, space, out, self._moments, batches, rates)
+            bursts = [slice(first, first + self._burst) for first in range(0, len(rates), self._burst)]
+            return sum(_steps(q, objective, space, out, self._moments, batches[i], rates[i]) for i in bursts)
         error = 0.0
         for rows, rate in zip(batches, rates, strict=True):
             _prepare(q, objective, space, rows)

@@ -1,0 +1,88 @@
+"""The GPU benchmark's parts on models. Each yields rows of the table."""
+
+from functools import partial
+
+import numpy as np
+from als_speed import tnkm_training
+from common import synthetic_table
+from gpu_common import ON_GPU, TORCH_DEVICE, has, on_cpu, row, seconds, seconds_each, xp
+from variational_peers import jax_epoch, torch_epoch
+from variational_speed import STEPS, contestants
+
+import tnbayes as tb
+from tnbayes.features import Spline
+from tnbayes.inference import Gibbs, Structured
+
+
+def variational():
+    """An SP-BTN step in float32. Ours is a whole `fit` over its steps; the peers' are their steps alone."""
+    builders = {"JAX": partial(jax_epoch, stacked=True)} if has("jax") else {}
+    builders |= {"PyTorch": partial(torch_epoch, device=TORCH_DEVICE)} if has("torch") else {}
+    for batch, epochs in [(128, 200), (8192, 30)] if ON_GPU else [(16, 2)]:
+        shape = (9, 50, 1000, 50) if ON_GPU else (3, 4, 5, 2)
+        model, X, y, peers = contestants(shape, "float32", batch, epochs, builders)
+        ours = seconds(partial(model.fit, xp.asarray(X), y), 1) / epochs / STEPS
+        peers = {f"{name}, {'exact' if exact else 'sampled'}": seconds(f) / STEPS for (name, exact), f in peers.items()}
+        yield row(f"SP-BTN step, batch {batch}", ours, peers)
+
+
+def als(X, y, sweeps, rank=32, dtype="float32"):
+    return tb.KernelCPRegressor(rank, Spline(24), 1e-9, max_iter=sweeps, tol=0, dtype=dtype, random_state=0).fit(X, y)
+
+
+def gibbs(X, y, sweeps, rank=32, dtype="float32"):
+    inference = Gibbs(n_chains=1, warm_up=sweeps // 2, max_iter=sweeps)
+    return tb.BTNRegressor(rank, Spline(24), inference, dtype=dtype, random_state=0).fit(X, y)
+
+
+def sweeps():
+    """A sweep over 10 columns with `Spline(24)` at rank 32, in float32. tnkm gets as many rows as it can hold."""
+    X, y = synthetic_table(n_rows := 10**7 if ON_GPU else 2000, 10)
+    table = xp.asarray(X)
+    ours = seconds_each(partial(als, table, y), 2, 42, 1)
+    yield row(
+        f"ALS sweep, {n_rows:,} rows", ours, {}, note=f"set-up {seconds(partial(als, table, y, 1), 1) - ours:.1f} s"
+    )
+    yield row(f"Gibbs sweep, {n_rows:,} rows", seconds_each(partial(gibbs, table, y), 20, 80, 1), {})
+    if not has("tnkm"):
+        return
+    from jax.errors import JaxRuntimeError
+    from tnkm.features import BSplineFeature
+
+    del table
+    if ON_GPU:
+        xp.get_default_memory_pool().free_all_blocks()
+    feature = partial(BSplineFeature, k_order=1, n_knots=23)
+    while n_rows:
+        try:
+            peer = seconds(tnkm_training(X[:n_rows], y[:n_rows], feature, 32, "float32", 1), 1)
+        except JaxRuntimeError:  # out of memory
+            n_rows //= 2
+        else:
+            ours = seconds_each(partial(als, xp.asarray(X[:n_rows]), y[:n_rows]), 2, 42, 1)
+            yield row(f"ALS sweep against tnkm, {n_rows:,} rows", ours, {"tnkm": peer})
+            return
+
+
+def model_crossover():
+    """Where the GPU overtakes all cores of the CPU, in float64 and from host arrays. `work` is what "auto" judges."""
+    for n_rows, rank in [(10**4, 15), (10**4, 31), (10**5, 15), (10**5, 31), (10**6, 15)] if ON_GPU else [(500, 3)]:
+        X, y = synthetic_table(n_rows, 10)
+        for name, fit, count in [("ALS", als, 20), ("Gibbs", gibbs, 40)]:
+            yield _both(
+                f"{name} fit, {n_rows:,} rows, rank {rank}",
+                partial(fit, X, y, count, rank, "float64"),
+                X.size * rank**2,
+            )
+    model = gibbs(X[:2000], y[:2000], 200, rank, "float64")
+    for n_rows in [10**3, 10**4, 10**5] if ON_GPU else [100]:
+        yield _both(f"predict, {n_rows:,} rows", partial(model.predict, X[:n_rows]), n_rows * model._fit.row_cost)
+    for rank in [10, 40, 160] if ON_GPU else [2]:
+        model = tb.BTNRegressor(rank, inference=Structured(max_iter=100 if ON_GPU else 1, tol=0), random_state=0)
+        yield _both(f"SP-BTN fit, rank {rank}", partial(model.fit, X[:25600], y[:25600]), 100 * rank * 356)
+
+
+def _both(name, function, work):
+    return row(
+        name, seconds(function, 1), {"our CPU path": seconds(on_cpu(function), 1)}, note=f"work {np.float64(work):.0e}"
+    )

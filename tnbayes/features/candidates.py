@@ -19,10 +19,10 @@ class Nodes(NamedTuple):
     Interval j has `order` Chebyshev nodes. The polynomial through any product of modes there matches it at the rows.
     """
 
-    values: np.ndarray  # (J * order, K, Q, d)
+    values: Array  # (J * order, K, Q, d)
     order: int
-    interval: np.ndarray  # (N,)
-    t: np.ndarray | float  # (N,), in [-1, 1]
+    interval: Array  # (N,)
+    t: Array  # (N,), in [-1, 1]
 
 
 class Candidates(FeatureMap):
@@ -54,22 +54,23 @@ class Candidates(FeatureMap):
         if self.is_quantized:
             frequencies = move([feature_map.frequency_ for feature_map in self.maps], namespace(u))
             return quantized_modes(u[:, None] * frequencies, self.n_modes)
-        return self._stack([feature_map.basis(u) for feature_map in self.maps])
+        return self._stack([feature_map._checked_basis(u) for feature_map in self.maps])
 
-    def nodes(self, x: np.ndarray) -> Nodes:
-        distinct, inverse = np.unique(x, return_inverse=True)
+    def nodes(self, x: Array) -> Nodes:
+        xp = namespace(x)
+        distinct, inverse = xp.unique(x, return_inverse=True)
         if len(distinct) > _MOST_POINTS:
             points, *others = (feature_map.standardise(distinct) for feature_map in self.maps)
-            if all(np.array_equal(points, other) for other in others):
+            if all((points == other).all() for other in others):
                 # Of quantized modes, the last turns as fast as any product of them.
                 _, pieces, interval, t = interpolate(lambda u: self.basis(u)[:, :, -1].reshape(len(u), -1), points)
                 n_intervals, order, _ = pieces.shape
                 if n_intervals * order < len(points):
-                    ends = np.searchsorted(interval, np.arange(n_intervals + 1))
+                    ends = xp.searchsorted(interval, xp.arange(n_intervals + 1))
                     low, high = points[ends[:-1], None], points[ends[1:] - 1, None]
-                    at = (low + high) / 2 + (high - low) / 2 * nodes(order)[0]
+                    at = (low + high) / 2 + (high - low) / 2 * move(nodes(order)[0], xp)
                     return Nodes(self.basis(at.ravel()), order, interval[inverse], t[inverse])
-        return Nodes(self.transform(distinct), 1, inverse, 0.0)
+        return Nodes(self.transform(distinct), 1, inverse, xp.zeros(len(x)))
 
     def _stack(self, values: list[Array]) -> Array:
         stacked = namespace(*values).zeros((len(values[0]), len(values), 1, self.dim_))

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from tnbayes import checks
-from tnbayes.backend import Array, namespace, to_numpy
+from tnbayes.backend import Array, namespace
 from tnbayes.features.base import FeatureMap
 
 
@@ -31,7 +31,6 @@ class QuantizedFourier(FeatureMap):
         self.dim_ = self.width_ = self._dim(2)
         if self.dim_.bit_count() > 1:
             raise ValueError(f"The dim of QuantizedFourier must be a power of two, such as 8 or 16; got {self.dim_}.")
-        x = to_numpy(x)
         low, high = float(x.min()), float(x.max())
         self.offset_, self.scale_ = low, high - low if high - low > 4 * math.ulp(1.0) * max(-low, high) else math.inf
         if self.period is None:

@@ -64,8 +64,8 @@ class ColumnSweeps(Sweeps):
 
     def __init__(self, problem: Problem, start: Start) -> None:
         (n_rows, n_columns), rank = problem.x.shape, len(start.weights)
-        xp = select(n_rows * n_columns * rank**2, problem.x)
-        n_bytes = Design.bytes_needed(n_rows, problem.maps, rank, xp)
+        n_bytes = Design.bytes_needed(n_rows, problem.maps, rank)
+        xp = select(n_rows * n_columns * rank**2, problem.x, n_bytes=n_bytes)
         require_memory(n_bytes, xp, "This fit", "Lower the rank or the dim.")
         self._y, self._banded = move(problem.y, xp, problem.dtype), form("banded", xp)
         self._dampings = [xp.full((1, rank, dim, 1), DAMPING) for dim in start.dims]
@@ -111,7 +111,6 @@ def best_strength(sweeps: Sweeps, problem: Problem) -> float:
             bar.update()
             if len(errors) - np.argmin(errors) > 3:
                 break
-    sweeps.restart()
     return float(strengths[np.argmax(np.array(errors) <= 1.01 * min(errors))])
 
 
@@ -136,6 +135,7 @@ def als(problem: Problem, alpha: float | None, max_iter: int | None, tol: float)
     start = Start(problem, problem.maps)
     sweeps = ColumnSweeps(problem, start)
     strength = best_strength(sweeps, problem) if alpha is None else start.strength(alpha)
+    sweeps.restart()
     history = descend(sweeps, problem, strength, max_iter, tol)
     alpha = start.alpha(strength) if alpha is None else alpha
     return PointFit(problem.maps, alpha, sweeps.intercept, to_numpy(sweeps.weights), to_numpy(sweeps.factors), history)

@@ -17,8 +17,9 @@ class Penalty(NamedTuple):
     non_negative: bool = False
 
     def __call__(self, lambdas: np.ndarray) -> float:
-        size = {"ridge": lambdas @ lambdas / 2, "l1": np.abs(lambdas).sum(), "unit_norm": 0}[self.kind]
-        return self.beta * float(size)
+        if self.kind == "unit_norm":
+            return 0.0
+        return self.beta * float(lambdas @ lambdas / 2 if self.kind == "ridge" else np.abs(lambdas).sum())
 
     def minimise(self, gram: np.ndarray, right: np.ndarray) -> np.ndarray:
         values, vectors = np.linalg.eigh(gram)
@@ -36,7 +37,7 @@ class Penalty(NamedTuple):
         if self.kind == "ridge":
             return ridge(self.beta)
         if self.kind == "l1":
-            signs = np.eye(len(right)) if self.non_negative else np.c_[np.eye(len(right)), -np.eye(len(right))]
+            signs = np.eye(len(right)) if self.non_negative else np.hstack([np.eye(len(right)), -np.eye(len(right))])
             return signs @ _non_negative((vectors * np.sqrt(values)).T @ signs, right @ signs - self.beta, unit)
         # On the sphere, the minimum is that of a ridge. Its norm falls with beta, and is below 1 from |right| on.
         low, high = math.log(1e-16 * values[-1]), math.log(2 * np.linalg.norm(right))
@@ -50,6 +51,6 @@ def _non_negative(root: np.ndarray, right: np.ndarray, unit: float) -> np.ndarra
 
     Its dual is a least-distance problem, which is one non-negative least squares (Lawson and Hanson, chapter 23).
     """
-    matrix = np.r_[root, right[None] / unit]
+    matrix = np.concatenate([root, right[None] / unit])
     solution = nnls(matrix, np.eye(len(matrix))[-1], maxiter=100 * len(right))[0]
     return solution * (unit / (1 - matrix[-1] @ solution))

@@ -49,8 +49,8 @@ class SharedSweeps(Sweeps):
 
     def __init__(self, problem: Problem, start: Start, penalty: Penalty | None) -> None:
         columns, n_rows, rank = cast(list[Candidates], problem.maps), len(problem.x), len(start.weights)
-        xp = select(n_rows * len(start.dims) * row_work(columns, rank), problem.x)
         n_bytes = SharedDesign.bytes_needed(n_rows, columns, rank, problem.dtype)
+        xp = select(n_rows * len(start.dims) * row_work(columns, rank), problem.x, n_bytes=n_bytes)
         require_memory(n_bytes, xp, "This fit", "Lower the rank or the number of candidates, or use dtype='float32'.")
         self.design = design = SharedDesign(problem.x, columns, xp, problem.dtype)
         self.penalty, self.intercept = penalty, float(problem.row_weights @ problem.y) / n_rows
@@ -76,7 +76,7 @@ class SharedSweeps(Sweeps):
         right -= (matrix @ factor.ravel()).conj().view(np.float64)
         if is_complex:
             matrix = xp.concatenate([matrix, 1j * matrix], axis=1).view(np.float64).reshape(len(right), -1)
-        damping = xp.ones((1, len(right), 1, 1)) * (DAMPING * matrix.diagonal().max() + 1e-33)
+        damping = xp.full((1, len(right), 1, 1), DAMPING) * (matrix.diagonal().max() + 1e-20)
         root, half, _ = dense.factorise(*dense.as_band(matrix, right, self.design.dtype), damping)
         return xp.ascontiguousarray(dense.substitute(root[0], half[0])).view(factor.dtype).conj().reshape(factor.shape)
 
@@ -86,20 +86,33 @@ class SharedSweeps(Sweeps):
         # Around the present lambda, so that a small residual keeps its digits.
         both = xp.concatenate([values, (y - values @ move(self.lambdas, xp))[:, None]], axis=1)
         sums = ((both.T.conj() * row_weights) @ both).real
-        *entries, on_tensor = to_numpy(xp.concatenate([sums.ravel(), penalty.reshape(1)])).tolist()
-        sums, lambdas = np.reshape(entries, sums.shape), self.lambdas
-        objective = finite(sums[-1, -1] / 2 + on_tensor)
+        fetched = to_numpy(xp.concatenate([sums.ravel(), penalty.reshape(1)]))
+        sums, self._on_tensor, lambdas = fetched[:-1].reshape(sums.shape), float(fetched[-1]), self.lambdas
+        objective = finite(sums[-1, -1] / 2 + self._on_tensor)
         if self.penalty is not None:
             objective += self.penalty(lambdas)
-            best = self.penalty.minimise(sums[:-1, :-1], sums[:-1] @ np.r_[lambdas, 1])
+            best = self.penalty.minimise(sums[:-1, :-1], sums[:-1] @ np.append(lambdas, 1))
             # Within the unit ball, lambda grows to the sphere and W shrinks to match, which lowers the penalty on W.
-            size = float(np.linalg.norm(best)) if self.penalty.kind == "unit_norm" else 1.0
-            step = np.r_[lambdas - best, 1]
-            if size and (lower := step @ sums @ step / 2 + on_tensor * size**2 + self.penalty(best)) < objective:
-                self.weights, lambdas, objective = self.weights * size, best, lower
+            size = math.sqrt(best @ best) if self.penalty.kind == "unit_norm" else 1.0
+            step, on_tensor = np.append(lambdas - best, 1), self._on_tensor * size**2
+            if size and (lower := step @ sums @ step / 2 + on_tensor + self.penalty(best)) < objective:
+                self.weights, self._on_tensor, lambdas, objective = self.weights * size, on_tensor, best, lower
                 self.set_lambdas(best / size)
         self.squares = (y - values.real @ move(lambdas, xp)) ** 2
         return objective
+
+    def change_penalty(self, penalty: Penalty, strength: float) -> float:
+        """Go over from a lambda of unit norm to another penalty. Returns the strength under which f stays as it is.
+
+        Scale moves freely between lambda and W, and comes to rest where both penalties have the same slope in it.
+        """
+        self.penalty, degree = penalty, 2 if penalty.kind == "ridge" else 1
+        if not (slope := degree * penalty(self.lambdas)) or not self._on_tensor:
+            return strength
+        scale = (2 * self._on_tensor / slope) ** (1 / degree)
+        self.weights = self.weights / scale
+        self.set_lambdas(self.lambdas * scale)
+        return strength * scale**2
 
 
 def shared_als(
@@ -109,12 +122,15 @@ def shared_als(
     columns = cast(list[Candidates], problem.maps)
     start = Start(problem, [column for column in columns for _ in range(column.n_modes)])
     sweeps = SharedSweeps(problem, start, penalty)
-    if alpha is None:
-        # Only with the scale of lambda held does one number measure the penalty on f.
-        sweeps.penalty = penalty and penalty._replace(kind="unit_norm")
-        strength = best_strength(sweeps, problem)
-    else:
+    if alpha is not None:
         strength = start.strength(alpha)
+    elif penalty is None or penalty.kind == "unit_norm":
+        strength = best_strength(sweeps, problem)
+    else:  # only with the scale of lambda held does one number measure the penalty on f
+        sweeps.penalty = penalty._replace(kind="unit_norm")
+        strength = best_strength(sweeps, problem)
+        descend(sweeps, problem, strength, 10, tol)
+        strength = sweeps.change_penalty(penalty, strength)
     history = descend(sweeps, problem, strength, max_iter, tol)
     if not sweeps.lambdas.any() and problem.y.any():
         reason = "Every lambda is 0, so the model is a constant. Lower beta or alpha."

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tnbayes.backend import Array, move, row_blocks, to_numpy
+from tnbayes.backend import Array, move, row_blocks
 from tnbayes.backend.threads import Workers
 from tnbayes.features.candidates import Candidates, Nodes
 from tnbayes.features.pieces import nodes
@@ -33,27 +33,23 @@ class SharedDesign:
 
     def __init__(self, x: Array, columns: Sequence[Candidates], xp: ModuleType, dtype: Any) -> None:
         self.columns, self.xp, self.dtype, self.n_rows = columns, xp, dtype, len(x)
-        self.number, self.wide, self.n_candidates = (
-            number_type(columns, dtype),
-            number_type(columns),
-            len(columns[0].maps),
-        )
-        slot, t = np.empty((len(x), len(columns) + 1), np.int32), np.empty((len(x), len(columns) + 1), dtype)
+        self.number, self.wide = number_type(columns, dtype), number_type(columns)
+        self.n_candidates, x = len(columns[0].maps), move(x, xp)
         self.modes: list[tuple[int, int]] = []  # each one's column, and its place there
-        self.values, self.features, self._to_powers, orders, ends = [], [], [], [], [0]
+        self.values, self.features, self.own_rows, self._to_powers, ends = [], [], [], [], [0]
+        constant = Nodes(xp.ones((1, self.n_candidates, 1, 1)), 1, xp.zeros(len(x), dtype=np.intp), xp.zeros(len(x)))
         for p in range(len(columns) + 1):
-            if p < len(columns):
-                values, order, interval, t[:, p] = columns[p].nodes(to_numpy(x[:, p]).astype(np.float64))
-            else:
-                values, order, interval, t[:, p] = Nodes(np.ones((1, self.n_candidates, 1, 1)), 1, np.zeros(1, int), 0)
-            slot[:, p], values = ends[-1] + order * interval, move(values, xp, self.wide)
-            orders.append(order)
+            values, order, interval, t = columns[p].nodes(x[:, p].astype(np.float64)) if p < len(columns) else constant
+            values, slot = values.astype(self.wide, copy=False), (order * interval).astype(np.int32)
             ends.append(ends[-1] + len(values))
+            self.own_rows.append(Rows(slot[:, None], t.astype(dtype)[:, None], np.array([order])))
             self._to_powers.append(move(nodes(order)[1], xp) if order > 1 else None)
             self.values.append(values.reshape(-1, *values.shape[2:]))
             self.modes += [(p, q) for q in range(values.shape[2])]
             self.features += [self.table(p, xp.ascontiguousarray(mode)) for mode in values.transpose(2, 0, 3, 1)]
-        self.rows = Rows(move(slot, xp), move(t, xp), np.array(orders))
+        slot, t, order = zip(*self.own_rows, strict=True)
+        slot = xp.concatenate(slot, axis=1) + move(ends[:-1], xp, np.int32)
+        self.rows = Rows(slot, xp.concatenate(t, axis=1), np.concatenate(order))
         self.slots = [slice(*pair) for pair in pairwise(ends)]
 
     def table(self, p: int, values: Array) -> Array:
@@ -66,7 +62,7 @@ class SharedDesign:
     @staticmethod
     def bytes_needed(n_rows: int, columns: Sequence[Candidates], rank: int, dtype: Any) -> float:
         """For the rows, and for one network and its normal equations."""
-        per_row = 16 * len(columns) + 120 + len(columns[0].maps) * (rank * number_type(columns, dtype).itemsize + 32)
+        per_row = 24 * len(columns) + 120 + len(columns[0].maps) * (rank * number_type(columns, dtype).itemsize + 32)
         return n_rows * per_row + 128 * row_work(columns, rank)
 
 
@@ -83,9 +79,8 @@ class SharedNetwork:
         self._factors = [xp.zeros((*values.shape[1:], rank), dtype=design.wide) for values in design.values]
         self.mix, self._first_mixed = xp.full(shape, 1 / design.n_candidates), int(intercept)
         empty = form("normal_equations", xp).empty
-        self._tables, self._others = (
-            empty((n, *shape), design.number, xp) for n in (design.slots[-1].stop, design.n_rows)
-        )
+        self._tables = empty((design.slots[-1].stop, *shape), design.number, xp)
+        self._others = empty((design.n_rows, *shape), design.number, xp)
         self._last, self._stale, self._left_out = len(design.columns), set(range(len(design.slots))), -1
         count = min(design.n_rows * row_work(design.columns, rank) / _WORK_PER_SHARD, workers.count, design.n_rows)
         count = max(1, int(count)) if xp is np else 1
@@ -124,15 +119,15 @@ class SharedNetwork:
         """
         design, (p, q), xp = self.design, self.design.modes[mode], self.design.xp
         self._leave_out(p)
-        own, features, first = self._table(p, q), design.features[mode], design.slots[p].start
-        (slot, t, order), size = design.rows, features.shape[1] * own.shape[2] * own.itemsize // weights.itemsize
+        own, features, (slot, t, order) = self._table(p, q), design.features[mode], design.own_rows[p]
+        size = features.shape[1] * own.shape[2] * own.itemsize // weights.itemsize
 
         def sums(shard: slice) -> tuple[Array, Array]:
             matrix, right = xp.zeros((size, size)), xp.zeros(size)
             for block in row_blocks(shard.stop - shard.start, min(size, 512), xp):
                 block = slice(shard.start + block.start, shard.start + block.stop)
-                rows = Rows(slot[block, p, None] - first, t[block, p, None].copy(), order[p : p + 1])
-                a = self._kernel.design(rows, own, features, self._others[block], root := xp.sqrt(weights[block]))
+                rows, root = Rows(slot[block], t[block], order), xp.sqrt(weights[block])
+                a = self._kernel.design(rows, own, features, self._others[block], root)
                 a = a.reshape(len(a), -1).view(design.dtype)
                 matrix += a.T @ a
                 right += (root * y[block]) @ a

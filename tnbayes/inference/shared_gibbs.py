@@ -25,6 +25,7 @@ from tnbayes.inference.shared_design import SharedDesign, number_type, row_work
 from tnbayes.inference.shared_values import shared_values
 
 _FIRST_RANK, _LARGEST_RANK = 15, 31  # a dense design costs the square of the rank times that of the dim
+_GROWING_ROWS = 4000  # with fewer, a doubling gains too little
 _THREAD_WORK = 1e6  # multiply-adds
 
 
@@ -61,9 +62,10 @@ class _Ensemble(Ensemble):
     def __init__(self, problem: Problem, n_chains: int, n_draws: int, bar: Any) -> None:
         columns, rank, n_rows = cast(list[Candidates], problem.maps), problem.rank or _FIRST_RANK, len(problem.x)
         modes, work, is_probit = real_modes(columns), n_rows * row_work(columns, 1 + rank), problem.noise == "probit"
-        xp, largest = select(work * len(modes), problem.x), problem.rank or _LARGEST_RANK
+        largest = problem.rank or (_FIRST_RANK if n_rows < _GROWING_ROWS else _LARGEST_RANK)
         n_bytes = SharedDesign.bytes_needed(n_rows, columns, 1 + largest, problem.dtype)
         n_bytes += 32 * n_draws * len(modes) * max(mode.dim_ for mode in modes) * largest
+        xp = select(work * len(modes), problem.x, n_bytes=n_chains * n_bytes)
         require_memory(n_chains * n_bytes, xp, "This fit", "Lower the rank, the dim or the number of candidates.")
         with use_backend(xp.__name__):
             constant = replace(problem, maps=[RealMode(1)], rank=1, noise=LATENT_STD if is_probit else problem.noise)

@@ -174,4 +174,4 @@ def _gibbs_candidates(n_columns: int) -> list[FeatureMap]:
 
 
 def _als_candidates(n_columns: int) -> list[FeatureMap]:
-    return [Cosine(12, decay=decay, amplitude=math.sqrt(2 / n_columns)) for decay in (1.5, 1.0, 2.5)]
+    return [Cosine(12, decay=decay, amplitude=math.sqrt(1.5 / n_columns)) for decay in (1.5, 0.7, 3.0)]

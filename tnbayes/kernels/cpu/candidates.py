@@ -7,7 +7,7 @@ import numpy as np
 from tnbayes.backend import Array
 from tnbayes.kernels.cpu.jit import inner, kernel
 from tnbayes.kernels.cpu.pairs import times, times_i
-from tnbayes.kernels.cpu.simd import full, lane_count, lanes_of, load_part, loader, padded, store, store_part
+from tnbayes.kernels.cpu.simd import full, lane_count, lanes_of, load_part, loader, padded, prefetch, store, store_part
 from tnbayes.kernels.normal_equations import Rows
 
 _REGISTERS = 2
@@ -156,7 +156,10 @@ def _design(
 ) -> None:
     size = features.shape[1]
     for n in range(len(out)):
-        first = np.intp(slot[n, 0])
+        first, later = np.intp(slot[n, 0]), min(n + 2, len(out) - 1)
+        for i in range(0, others.shape[1] * others.shape[2], 64 // others.itemsize):  # they are read out of order
+            prefetch(others, (later, 0, i))
+            prefetch(own, (slot[later, 0], 0, i))
         for i in range(0, size, lanes_of(phi)):
             store(phi, i, scale[n] * _horner(features, first, order[0], t[n, 0], (i,)))
         if _is_wide(out):

@@ -25,9 +25,7 @@ def sgd(problem: Problem, alpha: float | None, max_iter: int | None, tol: float)
     require_memory(n_bytes, xp, "This fit", "Use solver='als', which does not hold the features.")
     strength = best_strength(ColumnSweeps(problem, start), problem) if alpha is None else start.strength(alpha)
     rate = _LEARNING_RATE * rate_share(shape[0])
-    schedule = Schedule(
-        n_rows, batch_size, rate, max_iter, 10 * tol, problem.stream.at(purpose=1), problem.verbose
-    )
+    schedule = Schedule(n_rows, batch_size, rate, max_iter, 10 * tol, problem.stream.at(purpose=1), problem.verbose)
     q = Parameters.zeros(shape, None, dtype)
     q.shift[...], q.weights[...], q.log_variance[...] = start.shift / 3, start.weights, -30
     q = q.like(move(q.flat, xp))

@@ -69,7 +69,7 @@ class SharedSweeps(Sweeps):
         """A complex system is solved as the real one for the conjugate of the factor, which is twice its size."""
         xp, rank, (matrix, right) = self.xp, len(ridge), self._network.gram(p, self._y, row_weights)
         if is_complex := factor.dtype.kind == "c":
-            matrix = matrix.view(factor.dtype)
+            matrix = xp.ascontiguousarray(matrix).view(factor.dtype)
             matrix = matrix[::2] - 1j * matrix[1::2]  # A^H A
         for j in range(0, len(matrix), rank):
             matrix[j : j + rank, j : j + rank] += ridge

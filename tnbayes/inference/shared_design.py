@@ -1,6 +1,8 @@
 """A training table, laid out for sweeps over a CP tensor that K candidate feature maps share."""
 
+import operator
 from collections.abc import Sequence
+from functools import reduce
 from itertools import pairwise
 from types import ModuleType
 from typing import Any
@@ -85,6 +87,10 @@ class SharedNetwork:
         count = min(design.n_rows * row_work(design.columns, rank) / _WORK_PER_SHARD, workers.count, design.n_rows)
         count = max(1, int(count)) if xp is np else 1
         self._shards = [slice(design.n_rows * i // count, design.n_rows * (i + 1) // count) for i in range(count)]
+        self._blocks = [  # short enough for Ctrl-C to be heard, and for sums in float32
+            [slice(shard.start + b.start, shard.start + b.stop) for b in row_blocks(shard.stop - shard.start, 32, xp)]
+            for shard in self._shards
+        ]
 
     def set_factor(self, mode: int, factor: Array) -> None:
         """`factor` is (d, R), or longer and padded with zeros."""
@@ -117,29 +123,23 @@ class SharedNetwork:
 
         A is (N, d, R), flattened. If it is complex, it is viewed as real: each entry is followed by its imaginary part.
         """
-        design, (p, q), xp = self.design, self.design.modes[mode], self.design.xp
+        design, (p, q) = self.design, self.design.modes[mode]
         self._leave_out(p)
         own, features, (slot, t, order) = self._table(p, q), design.features[mode], design.own_rows[p]
-        size = features.shape[1] * own.shape[2] * own.itemsize // weights.itemsize
 
-        def sums(shard: slice) -> tuple[Array, Array]:
-            matrix, right = xp.zeros((size, size)), xp.zeros(size)
-            for block in row_blocks(shard.stop - shard.start, min(size, 512), xp):
-                block = slice(shard.start + block.start, shard.start + block.stop)
-                rows, root = Rows(slot[block], t[block], order), xp.sqrt(weights[block])
-                a = self._kernel.design(rows, own, features, self._others[block], root)
-                a = a.reshape(len(a), -1).view(design.dtype)
-                matrix += a.T @ a
-                right += (root * y[block]) @ a
-                if self._workers.is_interrupted:
-                    break
-            return matrix, right
+        def of_block(rows: slice) -> Array:
+            part = Rows(slot[rows], t[rows], order)
+            return self._kernel.gram(part, own, features, self._others[rows], y[rows], weights[rows])
 
-        (matrix, right), *others = self._workers.map(sums, self._shards)
-        for other_matrix, other_right in others:  # in a fixed order, so that results repeat
-            matrix += other_matrix
-            right += other_right
-        return matrix, right
+        def of_shard(blocks: list[slice]) -> Array:
+            sums = of_block(blocks[0])
+            for rows in blocks[1:]:
+                if not self._workers.is_interrupted:
+                    sums += of_block(rows)
+            return sums
+
+        sums = reduce(operator.iadd, self._workers.map(of_shard, self._blocks))  # in a fixed order, so results repeat
+        return sums[:-1, :-1], sums[-1, :-1]
 
     def _touch(self, p: int) -> None:
         self._stale.add(p)

@@ -1,4 +1,4 @@
-"""A CP tensor that K candidate feature maps share. All arrays but `scale` are real, or all are complex.
+"""A CP tensor that K candidate feature maps share. Tables and factors are all real, or all complex.
 
 A design row is a sum of K Kronecker products, so the moments of `normal_equations` would have (K R)^2 entries. Here
 the rows are formed instead, a block at a time. `tables` is as there, with K R values in each slot: (slots, K, R).
@@ -25,13 +25,21 @@ def column_products(rows: Rows, tables: Array, skip: int, shard: slice, out: Arr
         target[block] = components(part, flat, block, others).reshape(-1, *tables.shape[1:])
 
 
-def design(rows: Rows, own: Array, features: Array, others: Array, scale: Array) -> Array:
-    """`scale[n] sum_k features(x_n)[j, k] own(x_n)[k, r] others[n, k, r]` as (n, d, R), for one mode.
+def gram(rows: Rows, own: Array, features: Array, others: Array, y: Array, weights: Array) -> Array:
+    """`[A y]^T diag(weights) [A y]` in float64, for one mode's design A at n rows.
 
-    `rows` has that mode's column alone, and `own`, (slots, K, R), and `features`, (slots, d, K), are tables for it.
+    `A[n, j, r] = sum_k features(x_n)[j, k] own(x_n)[k, r] others[n, k, r]`, with its rows flattened and, if they are
+    complex, viewed as real. `rows` has the mode's column alone, and `own`, (slots, K, R), and `features`,
+    (slots, d, K), are tables for that column.
     """
-
-    def at_rows(table: Array) -> Array:
-        return components(rows, table.reshape(len(table), -1), slice(None), [0]).reshape(-1, *table.shape[1:])
-
-    return (at_rows(features) * scale[:, None, None]) @ (at_rows(own) * others)
+    xp, size = namespace(own), features.shape[1] * own.shape[2] * own.itemsize // y.itemsize
+    sums = xp.zeros((size + 1, size + 1))
+    for block in row_blocks(len(y), size + others[0].size, xp):
+        phi, z = (
+            components(rows, table.reshape(len(table), -1), block, [0]).reshape(-1, *table.shape[1:])
+            for table in (features, own)
+        )
+        design = (phi @ (z * others[block])).reshape(len(z), -1).view(y.dtype)
+        both = xp.concatenate([design, y[block, None]], axis=1) * xp.sqrt(weights[block, None])
+        sums += both.T @ both
+    return sums

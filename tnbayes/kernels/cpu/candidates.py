@@ -1,5 +1,6 @@
 """`tnbayes.kernels.candidates`, with components in the lanes. The loops see complex arrays as real ones."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,10 +8,23 @@ import numpy as np
 from tnbayes.backend import Array
 from tnbayes.kernels.cpu.jit import inner, kernel
 from tnbayes.kernels.cpu.pairs import times, times_i
-from tnbayes.kernels.cpu.simd import full, lane_count, lanes_of, load_part, loader, padded, prefetch, store, store_part
+from tnbayes.kernels.cpu.products import panel_product
+from tnbayes.kernels.cpu.simd import (
+    aligned_zeros,
+    full,
+    lane_count,
+    lanes_of,
+    load_part,
+    loader,
+    padded,
+    prefetch,
+    store,
+    store_part,
+)
 from tnbayes.kernels.normal_equations import Rows
 
 _REGISTERS = 2
+_BLOCK = 64  # rows of the design at a time
 _SLICE = 16  # vectors of the factors, which stay in the cache for all rows
 
 
@@ -27,15 +41,19 @@ def column_products(rows: Rows, tables: Array, skip: int, shard: slice, out: Arr
     _column_products(rows.slot[shard], rows.t[shard], rows.order, tables, skip, out.dtype.kind == "c", flat)
 
 
-def design(rows: Rows, own: Array, features: Array, others: Array, scale: Array) -> Array:
-    out, real = np.empty((len(scale), features.shape[1], own.shape[2]), own.dtype), scale.dtype
-    features = features.view(real).reshape(len(features), -1)
-    space = (
-        np.empty(padded(features.shape[1], real), real),
-        np.empty((own.shape[1], _REGISTERS * lane_count(real)), real),
+def gram(rows: Rows, own: Array, features: Array, others: Array, y: Array, weights: Array) -> Array:
+    real, lanes, (slots, dim, _) = y.dtype, lane_count(y.dtype), features.shape
+    own, features, others = own.view(real), features.view(real).reshape(slots, -1), others.view(real)
+    size = dim * (width := own.shape[2])
+    length = padded(size + 1, real)
+    stride = (length // lanes | 1) * lanes  # rows a power of two apart would evict each other
+    space = aligned_zeros(
+        (_BLOCK + length + len(own[0]) + 1, max(stride, features.shape[1] + _REGISTERS * lanes)), real
     )
-    _design(*rows, own.view(real), features, others.view(real), scale, *space, out.view(real))
-    return out
+    block, sums, rest = space[:_BLOCK], space[_BLOCK : _BLOCK + length], space[_BLOCK + length :]
+    design = block[:, :size].reshape(_BLOCK, dim, width)
+    _gram(*rows, own, features, others, y, weights, rest, block, design, sums)
+    return sums[: size + 1, : size + 1].astype(np.float64)
 
 
 def _loops(load: Any, store: Any, registers: int) -> tuple[Any, ...]:
@@ -142,27 +160,38 @@ def _column_products(
 
 
 @kernel
-def _design(
+def _gram(
     slot: Array,
     t: Array,
     order: Array,
     own: Array,
     features: Array,
     others: Array,
-    scale: Array,
-    phi: Array,
-    z: Array,
-    out: Array,
+    y: Array,
+    weights: Array,
+    rest: Array,
+    block: Array,
+    design: Array,
+    sums: Array,
 ) -> None:
-    size = features.shape[1]
-    for n in range(len(out)):
-        first, later = np.intp(slot[n, 0]), min(n + 2, len(out) - 1)
-        for i in range(0, others.shape[1] * others.shape[2], 64 // others.itemsize):  # they are read out of order
-            prefetch(others, (later, 0, i))
-            prefetch(own, (slot[later, 0], 0, i))
-        for i in range(0, size, lanes_of(phi)):
-            store(phi, i, scale[n] * _horner(features, first, order[0], t[n, 0], (i,)))
-        if _is_wide(out):
-            _wide_design(first, order[0], t[n, 0], own, phi[:size], others[n], z, out[n])
-        else:
-            _narrow_design(first, order[0], t[n, 0], own, phi[:size], others[n], z, out[n])
+    """`design` is a view of `block`, whose rows are those of [A y]. `rest` has room for one row's features and z."""
+    phi, z, size, lanes = rest[0][: features.shape[1]], rest[1:], design[0].size, lanes_of(block)
+    for start in range(0, len(y), len(block)):
+        count = min(len(block), len(y) - start)
+        for n in range(start, start + count):
+            first, later, root = np.intp(slot[n, 0]), min(n + 2, len(y) - 1), math.sqrt(weights[n])
+            for i in range(0, others[0].size, 64 // others.itemsize):  # they are not read in order
+                prefetch(others, (later, 0, i))
+                prefetch(own, (slot[later, 0], 0, i))
+            for i in range(0, len(phi), lanes):
+                store(phi, i, root * _horner(features, first, order[0], t[n, 0], (i,)))
+            if _is_wide(design):
+                _wide_design(first, order[0], t[n, 0], own, phi, others[n], z, design[n - start])
+            else:
+                _narrow_design(first, order[0], t[n, 0], own, phi, others[n], z, design[n - start])
+            block[n - start, size] = root * y[n]
+        for r in range(0, len(sums), lanes):  # the upper triangle only
+            panel_product(block[:count, r : r + lanes].T, block[:, r:], sums[r:, r : len(sums)], True)
+    for r in range(len(sums)):
+        for s in range(r):
+            sums[r, s] = sums[s, r]

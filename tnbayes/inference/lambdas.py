@@ -23,7 +23,7 @@ class Penalty(NamedTuple):
 
     def minimise(self, gram: np.ndarray, right: np.ndarray) -> np.ndarray:
         values, vectors = np.linalg.eigh(gram)
-        if values[-1] <= 0 or not right.any():
+        if min(values[-1], np.abs(right).max()) < 1e-100:  # nothing is left to fit, or nothing to fit it with
             return np.zeros(len(right))
         values = np.maximum(values, 1e-14 * values[-1])  # candidates can be alike to rounding
         along = right @ vectors

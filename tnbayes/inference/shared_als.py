@@ -129,7 +129,7 @@ def shared_als(
     else:  # only with the scale of lambda held does one number measure the penalty on f
         sweeps.penalty = penalty._replace(kind="unit_norm")
         strength = best_strength(sweeps, problem)
-        descend(sweeps, problem, strength, 10, tol)
+        descend(sweeps, problem, strength, max_iter, tol)
         strength = sweeps.change_penalty(penalty, strength)
     history = descend(sweeps, problem, strength, max_iter, tol)
     if not sweeps.lambdas.any() and problem.y.any():

@@ -1,0 +1,88 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import ndtr
+
+import tnbayes as tb
+from tests.helpers import assert_close, normal, rmse, table
+from tnbayes.features import Cosine
+
+X, _, F = table(600)
+X_NEW, _, F_NEW = table(500, seed=1)
+IS_ONE = 2 * F + normal(600) > 0
+unconverged = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+
+def small(**settings):
+    return tb.FeatureLearningClassifier([Cosine(5, decay=0), Cosine(5)], 3, random_state=0, **settings)
+
+
+def test_probabilities_are_near_the_true_ones():
+    model = small().fit(X, np.where(IS_ONE, "yes", "no"))
+    chances = model.predict_proba(X_NEW)
+    assert model.classes_.tolist() == ["no", "yes"]
+    assert rmse(chances[:, 1], ndtr(2 * F_NEW)) < 0.08
+    assert_close(chances.sum(axis=1), np.ones(500))
+    assert np.array_equal(model.predict(X_NEW) == "yes", chances[:, 1] > 0.5)
+    assert_close(model.predict_proba(X_NEW[:3]), chances[:3])
+
+
+def test_separable_classes_and_a_class_of_one_row():
+    y = np.digitize(X[:300, 0], [-0.7, 0.7])
+    y[0] = 3
+    model = small(max_iter=200).fit(X[:300], y)
+    assert model.score(X_NEW, np.digitize(X_NEW[:, 0], [-0.7, 0.7])) > 0.95
+    assert np.isfinite(np.log(model.predict_proba(100 * X_NEW))).all()
+    assert model.lambdas_.shape == (4, 2)
+
+
+def test_a_weight_counts_a_row_that_many_times():
+    y = np.arange(600) % 2
+    model = small().fit(X, y, sample_weight=1 + 3 * y)
+    assert model.predict_proba(X)[:, 1].mean() == pytest.approx(0.8, abs=0.03)
+
+
+@unconverged
+@pytest.mark.parametrize(
+    "labels",
+    [
+        IS_ONE,
+        IS_ONE.tolist(),
+        np.where(IS_ONE, 1.0, -1.0),
+        np.where(IS_ONE, 5, 2).astype(object),
+        pd.Series(IS_ONE, dtype="boolean"),
+        pd.Series(np.where(IS_ONE, "b", "a"), dtype="category"),
+        pd.Series(np.where(IS_ONE, "b", "a"), dtype="string"),
+    ],
+)
+def test_the_type_of_the_labels_does_not_matter(labels):
+    model = small(max_iter=10)
+    assert_close(model.fit(X, 1 * IS_ONE).predict_proba(X[:9]), model.fit(X, labels).predict_proba(X[:9]))
+    assert model.classes_.tolist() == sorted(set(labels))
+
+
+@unconverged
+def test_devices_agree(xp):
+    with tb.use_backend("numpy"):
+        expected = small(max_iter=10).fit(X, IS_ONE)
+    model = small(max_iter=10).fit(xp.asarray(X), xp.asarray(IS_ONE))
+    assert_close(model.predict_proba(xp.asarray(X[:20])), expected.predict_proba(X[:20]), 1e-7)
+    assert np.array_equal(model.predict(xp.asarray(X[:20])).tolist(), expected.predict(X[:20]))
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        (None, "y is None"),
+        (np.ones(600), "one class"),
+        (F, "continuous"),
+        (np.r_[IS_ONE[1:], np.nan], "missing.*row 599"),
+        (["a", "b", None] * 200, "missing.*row 2"),
+        (pd.Series(["a", pd.NA, "b"] * 200, dtype="string"), "missing.*row 1"),
+        (np.array(["a", 1] * 300, dtype=object), "mixes text"),
+        (IS_ONE[1:], "each of the 600 rows"),
+    ],
+)
+def test_bad_labels_are_named(labels, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        small().fit(X, labels)

@@ -1,4 +1,4 @@
-"""Geweke's joint-distribution test, as in `test_sampler_is_exact`, of the feature-learning chain and the probit step."""
+"""Geweke's joint-distribution test, as in `test_sampler_is_exact`, of the feature-learning chain and of probit."""
 
 import numpy as np
 import pytest

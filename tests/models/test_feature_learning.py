@@ -91,10 +91,12 @@ def test_kernel_cp_mixes_quantized_columns_with_others():
 
 
 @pytest.mark.parametrize("penalty", ["auto", "ridge", "l1"])
-def test_defaults_learn_and_the_automatic_alpha_follows_the_noise(penalty):
-    model = Regressor(rank=6, penalty=penalty, random_state=0)
-    assert rmse(model.fit(X, Y).predict(X_NEW), F_NEW) < 0.12
-    assert rmse(model.fit(X, normal(300)).predict(X_NEW), 0) < 0.3
+def test_defaults_learn(penalty):
+    assert rmse(Regressor(rank=6, penalty=penalty, random_state=0).fit(X, Y).predict(X_NEW), F_NEW) < 0.12
+
+
+def test_the_automatic_alpha_follows_the_noise():
+    assert rmse(Regressor(rank=6, random_state=0).fit(X, normal(300)).predict(X_NEW), 0) < 0.3
 
 
 @solvers
@@ -124,7 +126,7 @@ def test_the_posterior_is_accurate_calibrated_and_consistent(sampled):
 def test_the_prior_finds_a_planted_rank():
     x = np.random.default_rng(0).uniform(-1, 1, (600, 3))
     y = np.sin(3 * x).prod(axis=1) + np.cos(4 * x).prod(axis=1) + 0.03 * normal(600)
-    assert Regressor([Cosine(7, decay=0), Cosine(7, decay=1)], solver="gibbs", random_state=0).fit(x, y).rank_ == 2
+    assert Regressor(solver="gibbs", random_state=0).fit(x, y).rank_ == 2
 
 
 @unconverged

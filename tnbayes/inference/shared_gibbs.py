@@ -53,7 +53,7 @@ class _Sampler(Sampler):
     def sweep(self, keep: bool) -> None:
         super().sweep(keep)
         if keep:
-            self.draws[-1] = _Draw(*self.draws[-1], self.chain.lambdas)
+            self.draws[-1] = _Draw._make([*self.draws[-1], self.chain.lambdas])
 
 
 class _Ensemble(Ensemble):

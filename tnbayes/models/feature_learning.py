@@ -49,7 +49,8 @@ class _SharesATensor(Model):
             )
         if not candidates:
             raise ValueError("features holds no candidates. Give at least one feature map, or 'auto'.")
-        single, self.features_ = copy.copy(self), []
+        single: Any = copy.copy(self)
+        self.features_ = []
         for candidate in candidates:
             single.features = candidate
             self.features_.append([aligned(feature_map) for feature_map in fit_maps(single, x, default[0])])
@@ -57,7 +58,34 @@ class _SharesATensor(Model):
 
 
 class FeatureLearningRegressor(_SharesATensor, BayesianRegressor):
-    """Regression with `f(x) = b + Re sum_k lambda_k <Phi_k(x), W>`, for candidate maps Phi_k and W of CP rank R."""
+    """Regression with `f(x) = b + Re sum_k lambda_k <Phi_k(x), W>`, for candidate maps Phi_k and W of CP rank R.
+
+    ALS minimises `|y - f|^2 / 2 + alpha |W|^2 / 2 + penalty(lambda)` for the standardised target. Gibbs sampling draws
+    lambda and W from their posterior, and has the prediction methods of `BTNRegressor`.
+
+    Args:
+        features: the candidates, each a feature map for all columns or a dict of them by column. In a column, all have
+            the same dim, and all or none are `QuantizedFourier`. "auto" is three `Cosine(12)` of different decay, and a
+            column that a dict leaves out gets the first of those.
+        rank: R. "auto" is 16 for ALS. Under Gibbs sampling, the prior shrinks away the components that are not needed.
+        alpha: for ALS, the penalty on W. "auto" chooses it on a held-out fifth of the rows.
+        beta: for ALS, the size of the ridge or L1 penalty on lambda. None is 0.1.
+        solver: "als" or "gibbs".
+        max_iter: the most sweeps. None is 1,000.
+        penalty: for ALS, "ridge" is `beta |lambda|^2 / 2`, "l1" is `beta |lambda|_1`, and "unit_norm" holds |lambda| at
+            1. "auto" is "ridge" if beta is given, and else "unit_norm".
+        non_negative: for ALS, whether lambda must not be negative.
+        tol: as for `KernelCPRegressor` (None is 0.001), or as for `inference.Gibbs` (None is 0.25).
+        dtype, random_state, verbose, n_jobs: as for `BTNRegressor`.
+
+    Attributes:
+        lambdas_: the candidates' weights. After Gibbs sampling, the mean of their draws, each scaled to unit norm.
+        features_: the fitted maps, by candidate and then by column. One whose first function is not the constant 1 is
+            rotated so that it is.
+        rank_, history_: as for `BTNRegressor`.
+        coef_, intercept_, alpha_: after ALS, as for `KernelCPRegressor`. b is the target's mean.
+        posterior_, noise_, wild_rows_: after Gibbs sampling, as for `BTNRegressor`. The draws include `lambdas`.
+    """
 
     def __init__(
         self,
@@ -133,7 +161,21 @@ class FeatureLearningRegressor(_SharesATensor, BayesianRegressor):
 
 
 class FeatureLearningClassifier(_SharesATensor, Classifier):
-    """Classification."""
+    """Probit classification with the f of `FeatureLearningRegressor`, by Gibbs sampling.
+
+    With more than two classes, each is fitted against the rest, and the probabilities are scaled to add up to 1.
+
+    Args:
+        features, rank, max_iter, dtype, random_state, verbose, n_jobs: as for `FeatureLearningRegressor`.
+        tol: the largest Monte Carlo error of a probability p, as a share of `sqrt(p (1 - p))`. None is 0.25.
+
+    Attributes:
+        classes_: the labels, sorted.
+        lambdas_: the candidates' weights, (K,), or (classes, K) for more than two classes.
+        posterior_: a list of the draws of each f.
+        rank_: the largest rank of those.
+        features_, history_: as for `FeatureLearningRegressor`.
+    """
 
     def __init__(
         self,
@@ -174,4 +216,4 @@ def _gibbs_candidates(n_columns: int) -> list[FeatureMap]:
 
 
 def _als_candidates(n_columns: int) -> list[FeatureMap]:
-    return [Cosine(12, decay=decay, amplitude=math.sqrt(1.5 / n_columns)) for decay in (1.5, 0.7, 3.0)]
+    return [Cosine(12, decay=decay, amplitude=math.sqrt(1.5 / n_columns)) for decay in (1.75, 1.0, 2.5)]

@@ -59,7 +59,7 @@ def gram(rows: Rows, own: Array, features: Array, others: Array, y: Array, weigh
 def _loops(load: Any, store: Any, registers: int) -> tuple[Any, ...]:
     """The loops, for one size of vector. The last vector of a row overlaps the one before, so nothing is padded."""
 
-    def horner(table: Array, first: int, order: int, t: float, rest: Any) -> Any:
+    def horner(table: Array, first: Any, order: int, t: float, rest: Any) -> Any:
         """A vector of the polynomials whose constant terms are at `table[first][rest]`."""
         order -= 1
         value = load(table, (first + order, *rest))

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import cache
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -74,11 +75,17 @@ def _usable(name: str) -> str:
 
 def _cupy() -> ModuleType:
     try:
-        cupy = import_module("cupy")
-        cupy.cuda.runtime.getDeviceCount()  # raises if there is no driver or no device
+        return _working(import_module("cupy"), os.getpid())
     except (ImportError, RuntimeError) as error:
         raise RuntimeError(
             f"The 'cupy' backend needs CuPy and an NVIDIA GPU with its driver ({error}). Install tnbayes with the "
             "extra for your CUDA version, [cuda12] or [cuda13], or use the 'numpy' backend."
         ) from error
+
+
+@cache
+def _working(cupy: ModuleType, process: int) -> ModuleType:
+    """Raises without a driver, a device, NVRTC or cuBLAS; and in the child of a process that has used the GPU."""
+    cupy.cuda.runtime.getDeviceCount()
+    cupy.ones((2, 2)) @ cupy.ones((2, 2))
     return cupy

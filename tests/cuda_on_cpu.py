@@ -1,4 +1,4 @@
-"""The stand-in's `RawModule` and graphs. A kernel's text is compiled as C++ and run on the CPU.
+"""The stand-in's `RawModule`, graphs and cuBLAS. A kernel's text is compiled as C++ and run on the CPU.
 
 Where CuPy and NVRTC are installed, with or without a GPU, NVRTC must accept the text too.
 """
@@ -10,6 +10,7 @@ import re
 import shutil
 import subprocess
 import tempfile
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -63,6 +64,8 @@ class RawModule:
 
 def _pack(name, argument, code):
     if code.startswith("*"):
+        if argument is None:
+            return bytes(8)
         data = argument._data
         assert (data.flags.c_contiguous, data.dtype) == (True, code[1:]), f"{name} takes {code}, got {data.dtype}"
         return np.uint64(data.ctypes.data).tobytes()
@@ -87,3 +90,23 @@ class Stream:
     def end_capture(self):
         launches = captured.pop()
         return SimpleNamespace(launch=lambda: [launch() for launch in launches])
+
+
+def _gemm(dtype, handle, turn_a, turn_b, m, n, k, alpha, a, lda, a_step, b, ldb, b_step, beta, c, ldc, c_step, count):
+    def read(address, rows, columns, leading, step, is_turned=False):
+        rows, columns = (columns, rows) if is_turned else (rows, columns)
+        assert leading >= rows
+        first = np.frombuffer((ctypes.c_char * dtype.itemsize).from_address(address), dtype)
+        strides = np.multiply((step, 1, leading), dtype.itemsize)
+        matrices = np.lib.stride_tricks.as_strided(first, (count, rows, columns), strides)
+        return matrices.mT if is_turned else matrices
+
+    assert not captured
+    assert [read(scalar, 1, 1, 1, 0)[0, 0, 0] for scalar in (alpha, beta)] == [1, 0]
+    with np.errstate(all="ignore"):
+        read(c, m, n, ldc, c_step)[...] = read(a, m, k, lda, a_step, turn_a) @ read(b, k, n, ldb, b_step, turn_b)
+
+
+CUBLAS = SimpleNamespace(
+    **{f"{name}gemmStridedBatched": partial(_gemm, np.dtype(code)) for name, code in zip("sdcz", "fdFD", strict=True)}
+)

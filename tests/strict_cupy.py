@@ -72,6 +72,10 @@ class ndarray:
     def __array__(self, *args, **kwargs):
         raise TypeError("Implicit conversion to a NumPy array is not allowed. Please use `.get()`.")
 
+    @property
+    def data(self):
+        return SimpleNamespace(ptr=self._data.ctypes.data)
+
     def get(self):
         counts.update(["download", "sync"])
         return self._data.copy()
@@ -179,7 +183,7 @@ MODULES = {
             asarray=asarray,
             linalg=_module("cupy.linalg", np.linalg, cholesky=on_device(_cholesky), solve=on_device(_solve)),
             RawModule=cuda_on_cpu.RawModule,
-            cuda=SimpleNamespace(runtime=_runtime, Stream=cuda_on_cpu.Stream),
+            cuda=SimpleNamespace(runtime=_runtime, Stream=cuda_on_cpu.Stream, cublas=cuda_on_cpu.CUBLAS, get_cublas_handle=int),
             get_default_memory_pool=lambda: SimpleNamespace(free_bytes=int, used_bytes=int, get_limit=int),
         ),
         _module("cupyx", errstate=_errstate),

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tnbayes.backend import cublas
 from tnbayes.backend.arrays import Array, namespace, scipy_module
 from tnbayes.backend.cuda import blocks, program
 
@@ -24,6 +25,18 @@ def solve_lower(lower: Array, right: Array, *, transposed: bool = False) -> Arra
     """`lower^-1 @ right`, or `lower^-T @ right`, for a lower triangular matrix or a stack of them."""
     solve = scipy_module("linalg", namespace(lower)).solve_triangular
     return solve(lower, right, trans=int(transposed), lower=True, check_finite=False)
+
+
+def matmul(left: Array, right: Array, out: Array | None = None) -> Array:
+    """`left @ right` for matrices and stacks of them, with no copy of a transposed one. `out` must be contiguous."""
+    xp = namespace(left, right)
+    if xp is np or not cublas.can_multiply(left, right):
+        return xp.matmul(left, right, out=out)
+    if out is None:
+        stack = max(left.shape[:-2], right.shape[:-2])
+        out = xp.empty((*stack, left.shape[-2], right.shape[-1]), dtype=left.dtype)
+    cublas.multiply(left, right, out)
+    return out
 
 
 def group_sums(groups: Array, values: Array, n_groups: int) -> Array:

@@ -20,15 +20,16 @@ from sklearn.exceptions import ConvergenceWarning
 
 import tnbayes as tb
 
-PARTS = [gpu_tensors.tensor_normal, gpu_learning.variational, gpu_learning.sweeps, gpu_learning.model_crossover]
+PARTS = [gpu_tensors.dense, gpu_tensors.batched, gpu_tensors.sparse, gpu_tensors.tensor_normal]
+PARTS += [gpu_learning.variational, gpu_learning.sweeps, gpu_learning.feature_learning, gpu_learning.model_crossover]
 PARTS = {part.__name__: part for part in PARTS}
 
 
-def run(name):
+def run(name, data):
     os.environ.update(XLA_PYTHON_CLIENT_PREALLOCATE="false", JAX_DEFAULT_MATMUL_PRECISION="highest")
     warnings.simplefilter("ignore", ConvergenceWarning)
     with tb.use_backend(xp.__name__):
-        return [{"part": name, **line} for line in PARTS[name]()]
+        return [{"part": name, **line} for line in PARTS[name](*[data] * (name == "feature_learning"))]
 
 
 def plot(lines, title, path):
@@ -47,6 +48,7 @@ if __name__ == "__main__":
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     arguments.add_argument("--out", type=Path, default=Path(), help="the folder for the two files")
+    arguments.add_argument("--data", type=Path, help="the data folder that docs/benchmarks.md describes")
     options, lines = arguments.parse_args(), []
     options.out.mkdir(parents=True, exist_ok=True)
     card = xp.cuda.runtime.getDeviceProperties(xp.cuda.Device().id)["name"].decode() if ON_GPU else "no GPU"
@@ -55,7 +57,7 @@ if __name__ == "__main__":
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
         for name in options.parts:
             print(f"\n{name}: {PARTS[name].__doc__}")
-            lines += (new := pool.submit(run, name).result() if ON_GPU else run(name))
+            lines += (new := pool.submit(run, name, options.data).result() if ON_GPU else run(name, options.data))
             show([{key: line[key] for key in line if key not in ("part", "all peers ms")} for line in new])
             (options.out / "gpu.json").write_text(json.dumps({"card": card, "rows": lines}, indent=1), "utf-8")
     plot(lines, card, options.out / "gpu.png")

@@ -1,7 +1,9 @@
 """What the parts of the GPU benchmark share."""
 
+import sys
 import time
 from importlib.util import find_spec
+from unittest.mock import patch
 
 import numpy as np
 
@@ -40,10 +42,30 @@ def seconds(function, repeats=3, warm_up=True):
     return min(times[warm_up:])
 
 
-def seconds_each(run, few, many, repeats=2):
-    """What each further iteration adds to the time of `run(iterations)`."""
-    short = seconds(lambda: run(few), repeats)
-    return (seconds(lambda: run(many), repeats, warm_up=False) - short) / (many - few)
+def seconds_a_sweep(owner, method, fit, sweeps):
+    """The mean time from one call of a method to the next in `fit(sweeps)`: all that a sweep costs, and no set-up.
+
+    The first half of the sweeps warms up.
+    """
+    sweep, times = getattr(owner, method), []
+
+    def timed(*arguments, **keywords):
+        if len(times) in (sweeps // 2, sweeps - 1):
+            synchronise()
+        times.append(time.perf_counter())
+        return sweep(*arguments, **keywords)
+
+    with patch.object(owner, method, timed):
+        fit(sweeps)
+    assert len(times) == sweeps
+    return np.diff(times[sweeps // 2 :]).mean()
+
+
+def release_memory():
+    if ON_GPU:
+        xp.get_default_memory_pool().free_all_blocks()
+        if "torch" in sys.modules:
+            sys.modules["torch"].cuda.empty_cache()
 
 
 def synchronise():

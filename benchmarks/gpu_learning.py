@@ -4,14 +4,16 @@ from functools import partial
 
 import numpy as np
 from als_speed import tnkm_training
-from common import synthetic_table
-from gpu_common import ON_GPU, TORCH_DEVICE, has, on_cpu, row, seconds, seconds_each, xp
+from common import load, synthetic_table
+from gpu_common import ON_GPU, TORCH_DEVICE, has, on_cpu, release_memory, row, seconds, seconds_a_sweep, xp
 from variational_peers import jax_epoch, torch_epoch
 from variational_speed import STEPS, contestants
 
 import tnbayes as tb
-from tnbayes.features import Spline
+from tnbayes.features import QuantizedFourier, Spline
 from tnbayes.inference import Gibbs, Structured
+from tnbayes.inference.als import Sweeps
+from tnbayes.inference.sampler import Sampler
 
 
 def variational():
@@ -39,19 +41,21 @@ def sweeps():
     """A sweep over 10 columns with `Spline(24)` at rank 32, in float32. tnkm gets as many rows as it can hold."""
     X, y = synthetic_table(n_rows := 10**7 if ON_GPU else 2000, 10)
     table = xp.asarray(X)
-    ours = seconds_each(partial(als, table, y), 2, 42, 1)
+    ours = seconds_a_sweep(Sweeps, "sweep", partial(als, table, y), 12)
     yield row(
-        f"ALS sweep, {n_rows:,} rows", ours, {}, note=f"set-up {seconds(partial(als, table, y, 1), 1) - ours:.1f} s"
+        f"ALS sweep, {n_rows:,} rows",
+        ours,
+        {},
+        note=f"set-up {seconds(partial(als, table, y, 1), 1, False) - ours:.1f} s",
     )
-    yield row(f"Gibbs sweep, {n_rows:,} rows", seconds_each(partial(gibbs, table, y), 20, 80, 1), {})
+    yield row(f"Gibbs sweep, {n_rows:,} rows", seconds_a_sweep(Sampler, "sweep", partial(gibbs, table, y), 30), {})
     if not has("tnkm"):
         return
     from jax.errors import JaxRuntimeError
     from tnkm.features import BSplineFeature
 
     del table
-    if ON_GPU:
-        xp.get_default_memory_pool().free_all_blocks()
+    release_memory()
     feature = partial(BSplineFeature, k_order=1, n_knots=23)
     while n_rows:
         try:
@@ -59,9 +63,20 @@ def sweeps():
         except JaxRuntimeError:  # out of memory
             n_rows //= 2
         else:
-            ours = seconds_each(partial(als, xp.asarray(X[:n_rows]), y[:n_rows]), 2, 42, 1)
+            ours = seconds_a_sweep(Sweeps, "sweep", partial(als, xp.asarray(X[:n_rows]), y[:n_rows]), 12)
             yield row(f"ALS sweep against tnkm, {n_rows:,} rows", ours, {"tnkm": peer})
             return
+
+
+def feature_learning(data=None):
+    """Five sweeps at M = 64 and rank 20 with six candidates, from the call, on airline_us2001 or a synthetic table."""
+    X, y = load(data, "airline_us2001") if data else synthetic_table(10**6 if ON_GPU else 500, 8)
+    candidates = [QuantizedFourier(64 if ON_GPU else 4, relative_period=period) for period in (10, 2, 128, 25, 64, 600)]
+    model = tb.FeatureLearningRegressor(candidates, 20, 0.01, 0.1, max_iter=5, penalty="l1", tol=0, random_state=0)
+    ours = seconds(partial(model.fit, X, y), 1)
+    on_cpu(model.fit)(X[:500], y[:500])  # compiles
+    peer = seconds(on_cpu(partial(model.fit, X, y)), 1, warm_up=False)
+    yield row(f"feature learning, {'airline_us2001' if data else f'{len(y):,} rows'}", ours, {"our CPU path": peer})
 
 
 def model_crossover():

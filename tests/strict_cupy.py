@@ -183,7 +183,9 @@ MODULES = {
             asarray=asarray,
             linalg=_module("cupy.linalg", np.linalg, cholesky=on_device(_cholesky), solve=on_device(_solve)),
             RawModule=cuda_on_cpu.RawModule,
-            cuda=SimpleNamespace(runtime=_runtime, Stream=cuda_on_cpu.Stream, cublas=cuda_on_cpu.CUBLAS, get_cublas_handle=int),
+            cuda=SimpleNamespace(
+                runtime=_runtime, Stream=cuda_on_cpu.Stream, cublas=cuda_on_cpu.CUBLAS, get_cublas_handle=int
+            ),
             get_default_memory_pool=lambda: SimpleNamespace(free_bytes=int, used_bytes=int, get_limit=int),
         ),
         _module("cupyx", errstate=_errstate),

@@ -1,0 +1,91 @@
+"""Dense tensors, read where they lie unless they have holes or weights."""
+
+import math
+from functools import reduce
+
+import numpy as np
+
+from tnbayes.backend import Array, Stream, require_memory, to_numpy
+from tnbayes.backend.threads import Workers
+from tnbayes.decomposition.observations import Observations, Products, Sample, divide, random_indices
+from tnbayes.kernels.dispatch import form_for
+from tnbayes.tensor import multi_mode_dot
+from tnbayes.tensor.tree import DimensionTree, memory_order
+
+
+class Dense(Observations):
+    """`tensors` is (B, ...), and `weights` broadcasts to that. Both are kept flat, in the tensors' order in memory."""
+
+    def __init__(self, tensors: Array, weights: Array | None, workers: Workers) -> None:
+        tensors, self._axes = memory_order(tensors)
+        self._layout = tuple(tensors.shape[1 + mode] for mode in self._axes)
+
+        def flat(array: Array) -> Array:
+            return array.transpose(0, *(1 + mode for mode in self._axes)).reshape(len(tensors), -1)
+
+        if weights is not None:
+            weights = flat(weights)
+        super().__init__(tensors.shape[1:], flat(tensors), weights, 0, workers)
+
+    def products(self, width: int, free: tuple[int, ...]) -> Products:
+        return DimensionTree(self._shaped(self.values), self._axes, width, free, self.workers)
+
+    def weight_products(self, width: int, free: tuple[int, ...]) -> Products:
+        weights = self.xp.asarray(self.weights, dtype=self.dtype)
+        return DimensionTree(self._shaped(weights), self._axes, width, free, self.workers)
+
+    def residual(self, factors: list[Array]) -> Array:
+        n, _, rank = factors[0].shape
+        layout, factors = self._layout, [factors[mode] for mode in self._axes]
+        cut = min(range(1, len(layout)), key=lambda cut: 1.1 * math.prod(layout[:cut]) + math.prod(layout[cut:]))
+        left, right = (
+            reduce(lambda a, b: (a[:, :, None] * b[:, None]).reshape(n, -1, rank), side)
+            for side in (factors[:cut], factors[cut:])
+        )
+        shape = len(self), left.shape[1], right.shape[1]
+        values, weights = self.values.reshape(shape), None if self.weights is None else self.weights.reshape(shape)
+        scale, kernel = self.xp.asarray(self.scale, dtype=left.real.dtype), form_for("contractions", left)
+        return kernel.squared_residual(values, weights, scale, left, right.transpose(0, 2, 1), self.workers)
+
+    def unobserved(self) -> list[np.ndarray]:
+        if self.weights is None:
+            return [np.zeros((len(self), size), bool) for size in self.shape]
+        seen, axes = self._shaped(self.weights > 0), set(range(1, len(self.shape) + 1))
+        return [~to_numpy(seen.any(axis=tuple(axes - {axis}))) for axis in sorted(axes)]
+
+    def fibres(self, mode: int, rank: int, stream: Stream) -> Array:
+        size, others = self.shape[mode], self.shape[:mode] + self.shape[mode + 1 :]
+        count = max(8 * rank + 32, min(1024, 2**20 // size))
+        tensors = self.xp.moveaxis(self._shaped(self.values), 1 + mode, -1)
+        if math.prod(others) > count:
+            tensors = tensors[:, *random_indices(others, (count,), stream, self.xp)]
+        return tensors.reshape(len(self), -1, size) * self.xp.asarray(self.scale)[:, None, None]
+
+    def sample(self, n_steps: int, n_cells: int, stream: Stream) -> Sample:
+        xp, size = self.xp, math.prod(self.shape)
+        if n_cells >= size:
+            cells = xp.tile(xp.arange(size), (n_steps, 1))
+        else:
+            cells = random_indices((size,), (n_steps, n_cells), stream, xp)[0]
+        strides = {mode: math.prod(self._layout[at + 1 :]) for at, mode in enumerate(self._axes)}
+        indices = xp.stack([cells // math.prod(self.shape[m + 1 :]) % n for m, n in enumerate(self.shape)])
+        if self._axes != tuple(sorted(self._axes)):  # the same cells, whatever the order in memory
+            cells = sum(index * strides[mode] for mode, index in enumerate(indices))
+        b = xp.take(self.values, cells, axis=1)
+        a = xp.ones_like(b) if self.weights is None else xp.take(self.weights, cells, axis=1)
+        return Sample(indices, a / cells.shape[1], b / cells.shape[1], b if self.weights is None else divide(b, a))
+
+    def split(self, share: float, stream: Stream) -> tuple[Observations, Observations]:
+        require_memory(6 * self.values.nbytes, self.xp, "Holding cells out", "Use float32, or a part of the tensor.")
+        held, tensors = stream.uniform((1, *self.shape), self.xp) < share, self._shaped(self.cells())
+        weights = True if self.weights is None else self._shaped(self.weights)
+        return Dense(tensors, weights * ~held, self.workers), Dense(tensors, weights * held, self.workers)
+
+    def compress(self, bases: list[Array], core: Array, with_data: bool) -> Array:
+        data = multi_mode_dot(self._shaped(self.values)[0], bases, transpose=True) * self.scale[0] if with_data else 0
+        if self.weights is not None:
+            core = multi_mode_dot(multi_mode_dot(core, bases) * self._shaped(self.weights)[0], bases, transpose=True)
+        return core - data
+
+    def _shaped(self, flat: Array) -> Array:
+        return flat.reshape(len(flat), *self._layout).transpose(0, *(1 + np.argsort(self._axes)).tolist())

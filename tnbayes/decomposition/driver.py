@@ -1,0 +1,93 @@
+"""What every decomposition goes through: a start, a solver under a progress bar, and the warnings."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from tnbayes.backend import Array, move, to_numpy
+from tnbayes.backend.threads import Workers
+from tnbayes.decomposition.als import fit_als
+from tnbayes.decomposition.inputs import observe
+from tnbayes.decomposition.observations import Observations
+from tnbayes.decomposition.results import CONVERGED, UNSETTLED, CPBatch, Fits, present
+from tnbayes.decomposition.settings import Settings
+from tnbayes.decomposition.sgd import fit_sgd
+from tnbayes.decomposition.starts import make_start
+from tnbayes.fitting import progress_bar
+from tnbayes.tensor import CPTensor
+
+
+@contextmanager
+def observing(
+    tensor: Any, mask: Any, weights: Any, absent: str | None, width: int, n_jobs: int | None, *, batched: bool = False
+) -> Iterator[tuple[Observations, ModuleType]]:
+    """`observe`, with threads for as long as the block lasts."""
+    workers = Workers(n_jobs)
+    is_complex = getattr(getattr(tensor, "dtype", None), "kind", "") == "c"  # its products need BLAS's own threads
+    with nullcontext() if is_complex and n_jobs is None else workers:
+        yield observe(tensor, mask, weights, absent, width, workers, batched=batched)
+
+
+def decompose(
+    data: Observations, settings: Settings, home: ModuleType, callback: Callable[..., Any] | None = None
+) -> CPBatch:
+    """All the fits: one for each tensor, or for each start."""
+    start = make_start(data, settings)
+
+    def report(factors: list[Array], errors: np.ndarray) -> bool:
+        assert callback is not None
+        best = int(np.argmin(np.nan_to_num(errors, nan=np.inf)))
+        weights, factors, _ = present(data, settings, start, [factor[best : best + 1] for factor in factors])
+        answer = callback(CPTensor((move(weights[0], home), [move(f[0], home) for f in factors])), float(errors[best]))
+        return answer is True or answer is np.True_
+
+    if settings.n_iter_max == 0 or not settings.free:
+        fits = Fits(start.factors)
+        fits.errors = fits.objectives = np.sqrt(to_numpy(data.residual(start.factors)))
+        fits.status[:] = UNSETTLED if settings.free else CONVERGED
+        return CPBatch(data, settings, start, fits, home)
+    if callback is not None and settings.loss == "gaussian":
+        report(start.factors, np.sqrt(to_numpy(data.residual(start.factors))))
+    with progress_bar(None, " iterations", settings.verbose) as bar:
+
+        def watch(factors: Callable[[], list[Array]], errors: np.ndarray) -> bool:
+            if not bar.disable:
+                bar.set_postfix_str(f"error {np.fmin.reduce(errors):.6g}", refresh=False)
+                bar.update()
+            return callback is not None and report(factors(), errors)
+
+        fits = (fit_als if settings.solver == "als" else fit_sgd)(data, settings, start, watch)
+    return CPBatch(data, settings, start, fits, home)
+
+
+def warn_of_unobserved(unobserved: list[np.ndarray], settings: Settings) -> None:
+    """Warn of slices without data. `unobserved` is that of `Start`."""
+    found = []
+    for mode in settings.free:
+        if unobserved[mode].any() and not settings.smoothness[mode]:  # smoothness fills them in
+            tensors, indices = (np.flatnonzero(unobserved[mode].any(axis=axis)) for axis in (1, 0))
+            place = f" in tensors {_listed(tensors)}" if len(unobserved[mode]) > 1 else ""
+            found.append(f"slices {_listed(indices)} of mode {mode}{place}")
+    if found:
+        warn(f"These are wholly missing, so their rows of the factors mean nothing: {'; '.join(found)}.", UserWarning)
+
+
+def warn(message: str, category: type[Warning] | None = None) -> None:
+    """A warning, by default of convergence, that points at the user's line."""
+    import inspect
+
+    if category is None:
+        from sklearn.exceptions import ConvergenceWarning as category
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and Path(frame.f_code.co_filename).parent == Path(__file__).parent:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def _listed(indices: np.ndarray) -> str:
+    return f"[{', '.join(map(str, indices[:8]))}{f' and {len(indices) - 8} more' if len(indices) > 8 else ''}]"

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tnbayes.backend import Array, move, namespace
+from tnbayes.backend import Array, move, namespace, require_memory
 from tnbayes.features.base import FeatureMap
 from tnbayes.features.pieces import interpolate, nodes
 from tnbayes.features.quantized import QuantizedFourier, quantized_modes
@@ -57,20 +57,27 @@ class Candidates(FeatureMap):
         return self._stack([feature_map._checked_basis(u) for feature_map in self.maps])
 
     def nodes(self, x: Array) -> Nodes:
+        """The column's distinct values, unless it has many and fewer nodes will do."""
         xp = namespace(x)
         distinct, inverse = xp.unique(x, return_inverse=True)
         if len(distinct) > _MOST_POINTS:
             points, *others = (feature_map.standardise(distinct) for feature_map in self.maps)
-            if all((points == other).all() for other in others):
-                # Of quantized modes, the last turns as fast as any product of them.
-                _, pieces, interval, t = interpolate(lambda u: self.basis(u)[:, :, -1].reshape(len(u), -1), points)
-                n_intervals, order, _ = pieces.shape
-                if n_intervals * order < len(points):
-                    ends = xp.searchsorted(interval, xp.arange(n_intervals + 1))
-                    low, high = points[ends[:-1], None], points[ends[1:] - 1, None]
-                    at = (low + high) / 2 + (high - low) / 2 * move(nodes(order)[0], xp)
-                    return Nodes(self.basis(at.ravel()), order, interval[inverse], t[inverse])
+            sample = points[len(points) // 2 :][: _MOST_POINTS // 2]  # shows quickly if the maps turn too fast
+            if all((points == other).all() for other in others) and self._between(sample).values.shape[0] < len(sample):
+                values, order, interval, t = self._between(points)
+                return Nodes(values, order, interval[inverse], t[inverse])
+        n_bytes = 48 * len(distinct) * len(self.maps) * self.n_modes * self.dim_
+        require_memory(n_bytes, xp, f"The candidates at a column's {len(distinct)} values", "Round it, or use fewer.")
         return Nodes(self.transform(distinct), 1, inverse, xp.zeros(len(x)))
+
+    def _between(self, points: Array) -> Nodes:
+        """Nodes for sorted standardised values. Of quantized modes, the last turns as fast as any product of them."""
+        _, pieces, interval, t = interpolate(lambda u: self.basis(u)[:, :, -1].reshape(len(u), -1), points)
+        xp, (n_intervals, order, _) = namespace(points), pieces.shape
+        ends = xp.searchsorted(interval, xp.arange(n_intervals + 1))
+        low, high = points[ends[:-1], None], points[ends[1:] - 1, None]
+        at = (low + high) / 2 + (high - low) / 2 * move(nodes(order)[0], xp)
+        return Nodes(self.basis(at.ravel()), order, interval, t)
 
     def _stack(self, values: list[Array]) -> Array:
         stacked = namespace(*values).zeros((len(values[0]), len(values), 1, self.dim_))

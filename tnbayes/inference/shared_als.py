@@ -20,7 +20,7 @@ from tnbayes.inference.als import DAMPING, Sweeps, best_strength, descend
 from tnbayes.inference.base import Problem
 from tnbayes.inference.lambdas import Penalty
 from tnbayes.inference.point import Start, finite
-from tnbayes.inference.shared_design import SharedDesign, SharedNetwork, row_work
+from tnbayes.inference.shared_design import CURE, SharedDesign, SharedNetwork, row_work
 from tnbayes.inference.shared_values import shared_values
 
 
@@ -51,7 +51,7 @@ class SharedSweeps(Sweeps):
         columns, n_rows, rank = cast(list[Candidates], problem.maps), len(problem.x), len(start.weights)
         n_bytes = SharedDesign.bytes_needed(n_rows, columns, rank, problem.dtype)
         xp = select(n_rows * len(start.dims) * row_work(columns, rank), problem.x, n_bytes=n_bytes)
-        require_memory(n_bytes, xp, "This fit", "Lower the rank or the number of candidates, or use dtype='float32'.")
+        require_memory(n_bytes, xp, "This fit", CURE)
         self.design = design = SharedDesign(problem.x, columns, xp, problem.dtype)
         self.penalty, self.intercept = penalty, float(problem.row_weights @ problem.y) / n_rows
         self._y = move(problem.y - self.intercept, xp, problem.dtype)

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from tnbayes.backend import Array, move, row_blocks
+from tnbayes.backend import Array, move, require_memory, row_blocks
 from tnbayes.backend.threads import Workers
 from tnbayes.features.candidates import Candidates, Nodes
 from tnbayes.features.pieces import nodes
 from tnbayes.kernels import form
 from tnbayes.kernels.normal_equations import Rows
 
+CURE = "Lower the rank, the dim or the number of candidates, or use dtype='float32'."
 _WORK_PER_SHARD = 3e6  # multiply-adds: with fewer, another thread gains nothing
 
 
@@ -80,6 +81,8 @@ class SharedNetwork:
         self.design, self._workers, self._kernel = design, workers, form("candidates", xp)
         self._factors = [xp.zeros((*values.shape[1:], rank), dtype=design.wide) for values in design.values]
         self.mix, self._first_mixed = xp.full(shape, 1 / design.n_candidates), int(intercept)
+        n_bytes = (design.n_rows + 2 * design.slots[-1].stop) * self.mix.size * design.number.itemsize
+        require_memory(n_bytes, xp, "This fit", CURE)  # only now is the number of slots known
         empty = form("normal_equations", xp).empty
         self._tables = empty((design.slots[-1].stop, *shape), design.number, xp)
         self._others = empty((design.n_rows, *shape), design.number, xp)

@@ -21,7 +21,7 @@ from tnbayes.inference.gibbs_fit import GibbsFit, diagnose
 from tnbayes.inference.probit import LATENT_STD, ProbitNoise, diagnose_classes
 from tnbayes.inference.sampler import Sampler
 from tnbayes.inference.shared_chain import RealMode, SharedChain, as_complex, real_modes
-from tnbayes.inference.shared_design import SharedDesign, number_type, row_work
+from tnbayes.inference.shared_design import CURE, SharedDesign, number_type, row_work
 from tnbayes.inference.shared_values import shared_values
 
 _FIRST_RANK, _LARGEST_RANK = 15, 31  # a dense design costs the square of the rank times that of the dim
@@ -66,7 +66,7 @@ class _Ensemble(Ensemble):
         n_bytes = SharedDesign.bytes_needed(n_rows, columns, 1 + largest, problem.dtype)
         n_bytes += 32 * n_draws * len(modes) * max(mode.dim_ for mode in modes) * largest
         xp = select(work * len(modes), problem.x, n_bytes=n_chains * n_bytes)
-        require_memory(n_chains * n_bytes, xp, "This fit", "Lower the rank, the dim or the number of candidates.")
+        require_memory(n_chains * n_bytes, xp, "This fit", CURE)
         with use_backend(xp.__name__):
             constant = replace(problem, maps=[RealMode(1)], rank=1, noise=LATENT_STD if is_probit else problem.noise)
             super().__init__(constant, n_chains, n_draws, bar)

@@ -108,6 +108,14 @@ def test_lambda_picks_out_a_planted_period(solver, kind):
     assert np.abs(model.fit(x, y).lambdas_[2]) > 0.99
 
 
+@unconverged
+def test_many_bits_find_the_negative_frequencies():
+    x = np.random.default_rng(0).uniform(0, 1, (1000, 2))
+    f = np.sin(2 * np.pi * x).prod(axis=1)
+    model = Regressor([QuantizedFourier(64, period=1)], 8, 1e-3, max_iter=30, random_state=0)
+    assert rmse(model.fit(x, f + 0.05 * normal(1000)).predict(x), f) < 0.05
+
+
 def test_the_posterior_is_accurate_calibrated_and_consistent(sampled):
     (lower, upper), (mean, std) = sampled.predict_interval(X_NEW, 0.9), sampled.predict(X_NEW, return_std=True)
     assert rmse(mean, F_NEW) < 0.08

@@ -8,6 +8,7 @@ is the residual. Predictions are the real part.
 
 import math
 from dataclasses import dataclass, replace
+from itertools import cycle
 from typing import cast
 
 import numpy as np
@@ -115,12 +116,24 @@ class SharedSweeps(Sweeps):
         return strength * scale**2
 
 
+def _start(problem: Problem, columns: list[Candidates]) -> Start:
+    """A real function needs negative frequencies too, and -1 differs from the constant in every bit. A sweep changes
+    one bit at a time, so every other component starts with one quantized column at that frequency.
+    """
+    places = np.repeat(np.arange(len(columns)), [column.n_modes for column in columns])
+    start = Start(problem, [columns[p] for p in places])
+    quantized = [p for p, column in enumerate(columns) if column.is_quantized]
+    for r, p in zip(range(1, len(start.weights), 2), cycle(quantized)):
+        start.shift[places == p, :2, r] += -1, 1
+    return start
+
+
 def shared_als(
     problem: Problem, alpha: float | None, max_iter: int | None, tol: float, penalty: Penalty | None = None
 ) -> SharedFit:
     """`problem.maps` holds each column's `Candidates`. With no penalty there is one candidate, and lambda is 1."""
     columns = cast(list[Candidates], problem.maps)
-    start = Start(problem, [column for column in columns for _ in range(column.n_modes)])
+    start = _start(problem, columns)
     sweeps = SharedSweeps(problem, start, penalty)
     if alpha is not None:
         strength = start.strength(alpha)

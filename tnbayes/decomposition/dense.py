@@ -36,15 +36,19 @@ class Dense(Observations):
 
     def residual(self, factors: list[Array]) -> Array:
         n, _, rank = factors[0].shape
-        layout, factors = self._layout, [factors[mode] for mode in self._axes]
-        cut = min(range(1, len(layout)), key=lambda cut: 1.1 * math.prod(layout[:cut]) + math.prod(layout[cut:]))
-        left, right = (
-            reduce(lambda a, b: (a[:, :, None] * b[:, None]).reshape(n, -1, rank), side)
-            for side in (factors[:cut], factors[cut:])
-        )
+        layout, kernel = self._layout, form_for("contractions", factors[0])
+
+        def khatri_rao(left: Array, right: Array) -> Array:
+            out = self.xp.empty((n, left.shape[1], right.shape[1], rank), self.dtype)
+            kernel.khatri_rao(left, right, out)
+            return out.reshape(n, -1, rank)
+
+        factors = [self.xp.ascontiguousarray(factors[mode]) for mode in self._axes]
+        cut = min(range(1, len(layout)), key=lambda cut: math.prod(layout[:cut]) + 2 * math.prod(layout[cut:]))
+        left, right = reduce(khatri_rao, factors[:cut]), reduce(khatri_rao, factors[cut:])
         shape = len(self), left.shape[1], right.shape[1]
         values, weights = self.values.reshape(shape), None if self.weights is None else self.weights.reshape(shape)
-        scale, kernel = self.xp.asarray(self.scale, dtype=left.real.dtype), form_for("contractions", left)
+        scale = self.xp.asarray(self.scale, dtype=left.real.dtype)
         return kernel.squared_residual(values, weights, scale, left, right.transpose(0, 2, 1), self.workers)
 
     def unobserved(self) -> list[np.ndarray]:
@@ -53,13 +57,14 @@ class Dense(Observations):
         seen, axes = self._shaped(self.weights > 0), set(range(1, len(self.shape) + 1))
         return [~to_numpy(seen.any(axis=tuple(axes - {axis}))) for axis in sorted(axes)]
 
-    def fibres(self, mode: int, rank: int, stream: Stream) -> Array:
+    def fibres(self, mode: int, rank: int, stream: Stream, tensors: slice) -> Array:
         size, others = self.shape[mode], self.shape[:mode] + self.shape[mode + 1 :]
         count = max(8 * rank + 32, min(1024, 2**20 // size))
-        tensors = self.xp.moveaxis(self._shaped(self.values), 1 + mode, -1)
+        fibres = self.xp.moveaxis(self._shaped(self.values[tensors]), 1 + mode, -1)
         if math.prod(others) > count:
-            tensors = tensors[:, *random_indices(others, (count,), stream, self.xp)]
-        return tensors.reshape(len(self), -1, size) * self.xp.asarray(self.scale)[:, None, None]
+            fibres = fibres[:, *random_indices(others, (count,), stream, self.xp)]
+        scale = self.xp.asarray(self.scale[tensors])[:, None, None]
+        return fibres.reshape(len(fibres), -1, size) * scale
 
     def sample(self, n_steps: int, n_cells: int, stream: Stream) -> Sample:
         xp, size = self.xp, math.prod(self.shape)

@@ -30,7 +30,10 @@ def observing(
     workers = Workers(n_jobs)
     is_complex = getattr(getattr(tensor, "dtype", None), "kind", "") == "c"  # its products need BLAS's own threads
     with nullcontext() if is_complex and n_jobs is None else workers:
-        yield observe(tensor, mask, weights, absent, width, workers, batched=batched)
+        data, home = observe(tensor, mask, weights, absent, width, workers, batched=batched)
+        if data.xp is not np:  # one thread drives a GPU
+            data.workers = workers.share(workers.count)
+        yield data, home
 
 
 def decompose(

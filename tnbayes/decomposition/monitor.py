@@ -25,6 +25,7 @@ RECORD = np.dtype(
         ("kept_squared_error", float),  # the same three at the end of the last good cycle
         ("kept_objective", float),
         ("kept_noise", float),
+        ("progress", float),  # of the last good cycle
         ("streak", float),  # good cycles, on which the momentum builds
         ("momentum", float),  # of the jump that starts the cycle; -1 returns to the kept factors
         ("warm_up", np.int64),  # sweeps during which the objective itself changes
@@ -72,6 +73,9 @@ def judge(
                 fit.needs_revival, fit.revivals = True, fit.revivals - 1
             elif tol > 0 and fit.momentum <= 0 and progress + fit.noise + fit.kept_noise <= enough:
                 fit.status = CONVERGED  # on plain sweeps only: a jump may land as far past the best point as before it
+            if progress < 0.1 * fit.progress:  # plain sweeps are doing well, and a jump would overshoot
+                fit.streak = 0
+            fit.progress = progress
             jumps = cycle > 1 and progress > enough and not fit.needs_revival
             fit.momentum, fit.streak = 1.2 * fit.streak / (fit.streak + 2) * jumps, fit.streak + 1
             fit.kept_squared_error, fit.kept_objective, fit.kept_noise = fit.squared_error, fit.objective, fit.noise

@@ -134,7 +134,7 @@ class Observations(ABC):
         """For each mode, whether each slice is wholly missing, (tensors, size), on the host."""
 
     @abstractmethod
-    def fibres(self, mode: int, rank: int, stream: Stream) -> Array:
+    def fibres(self, mode: int, rank: int, stream: Stream, tensors: slice) -> Array:
         """(tensors, some, size of the mode): rows whose leading singular vectors are about those of the unfolding."""
 
     @abstractmethod

@@ -91,6 +91,11 @@ class Settings:
         elif self.is_race and self.solver == "als" and self.n_iter_max and data.scarcity(self.rank)[0] > _SCARCE:
             self.n_starts = min(max(_RACE_WORK // (data.values.size * self.rank**2), 1), _RACE_STARTS)
 
+    def is_solved_exactly(self, mode: int) -> bool:
+        """Whether a mode's update is one linear solve."""
+        is_constrained = mode in self.non_negative or mode in self.unimodal
+        return self.solver == "als" and not (is_constrained or self.smoothness[mode] or any(self.l1_reg))
+
     @property
     def is_warm(self) -> bool:
         """Whether the user gave the start."""

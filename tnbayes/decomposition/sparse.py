@@ -48,7 +48,7 @@ class Sparse(Observations):
         n_cells = float(math.prod(self.shape)) * bool(self.absent_weight)
         return [(to_numpy(count) == n_cells / len(count))[None] for count in counts]
 
-    def fibres(self, mode: int, rank: int, stream: Stream) -> Array:
+    def fibres(self, mode: int, rank: int, stream: Stream, tensors: slice) -> Array:
         products = self.products(2 * rank + 8, (mode,))  # random mixtures of the fibres
         for other, columns in enumerate(products.columns):
             if other != mode:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tnbayes.backend import Array, Stream, move, namespace, require_memory, to_numpy
+from tnbayes.backend import Array, Stream, move, namespace, require_memory, row_blocks, to_numpy
 from tnbayes.decomposition.observations import Observations
 from tnbayes.decomposition.settings import Settings
 
@@ -34,8 +34,8 @@ def make_start(data: Observations, settings: Settings) -> Start:
     if settings.is_warm:
         units[:] = _copy_given(factors, data, settings, carrier)
     else:
-        for mode, factor in enumerate(factors if settings.init == "svd" else ()):
-            _set_singular_vectors(factor[: len(data)], data.fibres(mode, rank, _SKETCH.at(chain=mode)))
+        if settings.init == "svd":
+            _start_from_svd(factors, data, settings)
         units[list(free) or 0] = data.units ** (1 / max(1, len(free)))
         factors[carrier] /= rank  # a start that is too large would be cut to zero by a constraint
     unobserved = data.unobserved()
@@ -81,6 +81,21 @@ def _copy_given(factors: list[Array], data: Observations, settings: Settings, ca
         fits = slice(None if mode in settings.fixed_modes else len(data))
         factor[fits] = given[mode] / xp.asarray(divisors[mode])[:, None, None]
     return units
+
+
+def _start_from_svd(factors: list[Array], data: Observations, settings: Settings) -> None:
+    """Write singular vectors into the first fit of each tensor."""
+    modes = list(range(len(factors)))
+    if settings.n_iter_max and settings.free and settings.is_solved_exactly(first := settings.free[0]):
+        modes.remove(first)  # its start does not matter
+        factors[first][: len(data)] = data.shape[first] ** -0.5
+
+    def fill(tensors: slice) -> None:
+        for mode in modes:
+            fibres = data.fibres(mode, settings.rank, _SKETCH.at(chain=mode), tensors)
+            _set_singular_vectors(factors[mode][tensors], fibres)
+
+    data.workers.map(fill, row_blocks(len(data), data.values.shape[1], data.xp))
 
 
 def _set_singular_vectors(factor: Array, fibres: Array) -> None:

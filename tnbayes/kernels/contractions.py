@@ -27,9 +27,14 @@ def contract_tensor(tensors: Array, factor: Array, out: Array, workers: Any) -> 
         out[...] = (factor.transpose(0, 2, 1)[:, None] @ tensors).transpose(0, 1, 3, 2)
 
 
-def contract_partial(partial: Array, factor: Array, out: Array, workers: Any) -> None:
-    """`out[b, a, c, r] = sum_j partial[b, a, j, c, r] factor[b, j, r]`."""
-    out[...] = namespace(partial).einsum("bajcr,bjr->bacr", partial, factor)
+def contract_partial(partials: Array, factor: Array, out: Array, workers: Any) -> None:
+    """`out[b, a, c, r] = sum_j partials[b, a, j, c, r] factor[b, j, r]`."""
+    out[...] = namespace(out).einsum("bajcr,bjr->bacr", partials, factor)
+
+
+def khatri_rao(left: Array, right: Array, out: Array) -> None:
+    """`out[b, i, j, r] = left[b, i, r] right[b, j, r]`."""
+    namespace(out).multiply(left[:, :, None], right[:, None], out=out)
 
 
 def sum_of_squares(values: Array, workers: Any) -> Array:

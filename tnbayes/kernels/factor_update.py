@@ -30,6 +30,7 @@ class Update(NamedTuple):
     is_last: bool  # of its sweep
 
 
+@cache
 def damping(dtype: np.dtype, rank: int) -> float:
     """The share by which G's diagonal is raised. It shortens the step, so it does not move the fixed point."""
     return max(1e-12, 4 * rank * float(np.finfo(dtype).eps))

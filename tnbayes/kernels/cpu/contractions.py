@@ -4,6 +4,7 @@ BLAS copies both operands of a product into panels. With a thin factor, that cop
 arithmetic, so these kernels read the tensor where it lies.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,6 @@ from tnbayes.kernels.cpu.wide import local_integers, partial_access
 
 _ROWS = 2048  # in a block, at most
 _AHEAD = 48  # rows by which prefetching leads, at most
-_load_4, _ = partial_access(4)
 
 
 def empty(shape: tuple[int, ...], like: Array) -> Array:
@@ -29,26 +29,29 @@ def contract_tensor(tensors: Array, factor: Array, out: Array, workers: Workers)
     _run(_contract_tensor, (tensors, factor, out), out.size // out.shape[3], cycles, workers)
 
 
-def contract_partial(partial: Array, factor: Array, out: Array, workers: Workers) -> None:
-    _run(_contract_partial, (partial, factor, out), out.size // out.shape[3], partial.nbytes / 16, workers)
+def contract_partial(partials: Array, factor: Array, out: Array, workers: Workers) -> None:
+    _run(_contract_partial, (partials, factor, out), out.size // out.shape[3], partials.nbytes / 16, workers)
+
+
+def khatri_rao(left: Array, right: Array, out: Array) -> None:
+    _khatri_rao(left, right, out)
 
 
 def sum_of_squares(values: Array, workers: Workers) -> Array:
-    return _add_up(_sum_of_squares, (values,), len(values), values.size, values.size / 2, workers)
+    return _add_up(partial(_sum_of_squares, values), len(values), values.size, values.size / 2, workers)
 
 
 def squared_residual(
     values: Array, weights: Array | None, scale: Array, left: Array, right: Array, workers: Workers
 ) -> Array:
-    n_rows = len(left) * left.shape[1]
-    arguments = (
-        values,
-        np.empty((0, 0, 0), values.dtype) if weights is None else weights,
-        scale,
-        left,
-        np.ascontiguousarray(right),
-    )
-    return _add_up(_squared_residual, arguments, len(left), n_rows, n_rows * right[0].size / 8, workers)
+    n_rows, (rank, length) = len(left) * left.shape[1], right.shape[1:]
+    weights, right = np.empty((0, 0, 0), values.dtype) if weights is None else weights, np.ascontiguousarray(right)
+
+    def function(out: Array, start: int, stop: int) -> None:
+        model = np.empty((min(max(8, 4096 // length // 8 * 8), left.shape[1]), length), values.dtype)
+        _squared_residual(values, weights, scale, left, right, model, out, start, stop)
+
+    return _add_up(function, len(left), n_rows, n_rows * length * (1 + rank / 16), workers)
 
 
 def _run(function: Any, arguments: tuple[Array, ...], n_rows: int, cycles: float, workers: Workers) -> None:
@@ -59,10 +62,10 @@ def _run(function: Any, arguments: tuple[Array, ...], n_rows: int, cycles: float
         workers.map(lambda tiles: function(*arguments, 8 * tiles[0], min(8 * tiles[1], n_rows)), ranges)
 
 
-def _add_up(function: Any, arguments: tuple[Array, ...], n: int, n_rows: int, cycles: float, workers: Workers) -> Array:
+def _add_up(function: Any, n: int, n_rows: int, cycles: float, workers: Workers) -> Array:
     def share(rows: tuple[int, int]) -> Array:
         out = np.zeros(n)
-        function(*arguments, out, *rows)
+        function(out, *rows)
         return out
 
     return sum(workers.map(share, shares(n_rows, cycles, workers)))
@@ -138,23 +141,46 @@ def _contract_tensor(tensors: Array, factor: Array, out: Array, start: int, stop
 
 
 @kernel
-def _contract_partial(partial: Array, factor: Array, out: Array, start: int, stop: int) -> None:
-    _, before, size, after, width = partial.shape
-    panel = 16 if after * width > 64 else 256
-    for slab in range(start // after, -(-stop // after)):
-        b, a = divmod(slab, before)
-        x, f, sums = partial[b, a], factor[b], out[b, a]
+def _contract_partial(partials: Array, factor: Array, out: Array, start: int, stop: int) -> None:
+    n, before, size, after, width = partials.shape
+    n_rows, panel = before * after, 16 if after * width > 256 else 256
+    all_x, all_sums = partials.reshape(n, n_rows * size, width), out.reshape(n, n_rows, width)
+    for b in range(start // n_rows, -(-stop // n_rows)):
+        x, f, sums, last = all_x[b], factor[b], all_sums[b], min(stop - b * n_rows, n_rows) - 1
         for top in range(0, size, panel):
-            end = min(top + panel, size)
-            for c in range(max(start - slab * after, 0), min(stop - slab * after, after)):
+            for i0 in range(max(start - b * n_rows, 0), last + 1, 4):  # rows past the last repeat it
+                i1, i2, i3 = min(i0 + 1, last), min(i0 + 2, last), min(i0 + 3, last)
+                o0, o1, o2, o3 = (
+                    _offset(i0, size, after),
+                    _offset(i1, size, after),
+                    _offset(i2, size, after),
+                    _offset(i3, size, after),
+                )
                 for r in range(0, width, lanes_of(out)):
-                    even = odd = full(out, 0)
-                    for j in range(top, end - 1, 2):
-                        even += load_part(x, (j, c, r)) * load_part(f, (j, r))
-                        odd += load_part(x, (j + 1, c, r)) * load_part(f, (j + 1, r))
-                    if (end - top) % 2:
-                        even += load_part(x, (end - 1, c, r)) * load_part(f, (end - 1, r))
-                    store_part(sums, (c, r), even + odd + load_part(sums, (c, r)) if top else even + odd)
+                    s0 = s1 = s2 = s3 = full(out, 0)
+                    for j in range(top, min(top + panel, size)):
+                        g, k = load_part(f, (j, r)), j * after
+                        s0, s1 = s0 + g * load_part(x, (o0 + k, r)), s1 + g * load_part(x, (o1 + k, r))
+                        s2, s3 = s2 + g * load_part(x, (o2 + k, r)), s3 + g * load_part(x, (o3 + k, r))
+                    if top:
+                        s0, s1 = s0 + load_part(sums, (i0, r)), s1 + load_part(sums, (i1, r))
+                        s2, s3 = s2 + load_part(sums, (i2, r)), s3 + load_part(sums, (i3, r))
+                    store_part(sums, (i0, r), s0), store_part(sums, (i1, r), s1)
+                    store_part(sums, (i2, r), s2), store_part(sums, (i3, r), s3)
+
+
+@inner
+def _offset(row: int, size: int, after: int) -> int:
+    return row + np.intp(np.uintp(row) // np.uintp(after)) * (size - 1) * after
+
+
+@kernel
+def _khatri_rao(left: Array, right: Array, out: Array) -> None:
+    for b in range(len(out)):
+        for i in range(out.shape[1]):
+            for j in range(out.shape[2]):
+                for r in range(0, out.shape[3], lanes_of(out)):
+                    store_part(out, (b, i, j, r), load_part(left, (b, i, r)) * load_part(right, (b, j, r)))
 
 
 @kernel
@@ -169,23 +195,33 @@ def _sum_of_squares(values: Array, out: Array, start: int, stop: int) -> None:
 
 @kernel
 def _squared_residual(
-    values: Array, weights: Array, scale: Array, left: Array, right: Array, out: Array, start: int, stop: int
+    values: Array,
+    weights: Array,
+    scale: Array,
+    left: Array,
+    right: Array,
+    model: Array,
+    out: Array,
+    start: int,
+    stop: int,
 ) -> None:
-    (_, n_rows, rank), lanes = left.shape, 4 * lanes_of(left)
+    (_, n_rows, rank), length, run = left.shape, model.shape[1], 32 * lanes_of(model)
+    all_x, all_w = values.reshape(len(values), n_rows * length), weights.reshape(len(weights), n_rows * length)
+    m = model.reshape(model.size)
     for b in range(start // n_rows, -(-stop // n_rows)):
-        t, columns = min(b, len(values) - 1), right[b]
-        for top in range(0, values.shape[2], 16 * lanes):
-            for a in range(max(start - b * n_rows, 0), min(stop - b * n_rows, n_rows)):
-                squares = full(_load_4(columns, (0, 0)), 0)
-                for c in range(top, min(top + 16 * lanes, values.shape[2]), lanes):
-                    model = full(squares, 0)
-                    for r in range(rank):
-                        model += _load_4(columns, (r, c)) * left[b, a, r]
-                    x = _load_4(values, (t, a, c)) * scale[t]
+        t, end = min(b, len(values) - 1), min(stop - b * n_rows, n_rows)
+        for top in range(max(start - b * n_rows, 0), end, len(model)):
+            height = min(len(model), end - top)
+            product(left[b].reshape(n_rows * rank), np.intp(1), right[b], model[:height], top)
+            for first in range(0, height * length, run):  # short sums, so that float32 loses little
+                squares, part = full(m, 0), m[first : min(first + run, height * length)]
+                x = all_x[t, top * length + first :][: len(part)]
+                for i in range(0, len(part), lanes_of(m)):
                     if len(weights):
-                        w = _load_4(weights, (t, a, c))
-                        residual = model - x / max(w, 1e-36)
+                        w = load_part(all_w[t, top * length + first :][: len(part)], i)
+                        residual = load_part(part, i) - load_part(x, i) * scale[t] / max(w, 1e-36)
                         squares += w * residual * residual
                     else:
-                        squares += (model - x) * (model - x)
+                        residual = load_part(part, i) - load_part(x, i) * scale[t]
+                        squares += residual * residual
                 out[b] += total(squares)

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 from tnbayes.backend.threads import Workers
 
-SHARE_CYCLES = 250_000  # a smaller share is done before another thread has woken
+SHARE_CYCLES = 500_000  # a smaller share is done before another thread has woken
 
 
 def shares(n_items: int, cycles: float, workers: Workers) -> list[tuple[int, int]]:

@@ -40,7 +40,7 @@ class Dense(Observations):
 
         def khatri_rao(left: Array, right: Array) -> Array:
             out = self.xp.empty((n, left.shape[1], right.shape[1], rank), self.dtype)
-            kernel.khatri_rao(left, right, out)
+            form_for("khatri_rao", out).khatri_rao(left, right, out)
             return out.reshape(n, -1, rank)
 
         factors = [self.xp.ascontiguousarray(factors[mode]) for mode in self._axes]

@@ -32,11 +32,6 @@ def contract_partial(partials: Array, factor: Array, out: Array, workers: Any) -
     out[...] = namespace(out).einsum("bajcr,bjr->bacr", partials, factor)
 
 
-def khatri_rao(left: Array, right: Array, out: Array) -> None:
-    """`out[b, i, j, r] = left[b, i, r] right[b, j, r]`."""
-    namespace(out).multiply(left[:, :, None], right[:, None], out=out)
-
-
 def sum_of_squares(values: Array, workers: Any) -> Array:
     """For each row of a matrix, in float64."""
     xp = namespace(values)

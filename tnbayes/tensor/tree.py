@@ -90,7 +90,7 @@ class DimensionTree:
             factor = self._chunks[source[start]]
             for mode in source[start + 1 : stop]:
                 wider = self._kernels.empty((n, factor.shape[1], *self._chunks[mode].shape[1:]), factor)
-                calls.append(partial(self._kernels.khatri_rao, factor, self._chunks[mode], wider))
+                calls.append(partial(form_for("khatri_rao", factor).khatri_rao, factor, self._chunks[mode], wider))
                 factor = wider.reshape(n, -1, width)
             shape = (n, before, size, after, width)[: 5 if depth else 4]
             operand = self._buffers[depth][: math.prod(shape)].reshape(shape)

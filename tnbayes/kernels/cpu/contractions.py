@@ -33,10 +33,6 @@ def contract_partial(partials: Array, factor: Array, out: Array, workers: Worker
     _run(_contract_partial, (partials, factor, out), out.size // out.shape[3], partials.nbytes / 16, workers)
 
 
-def khatri_rao(left: Array, right: Array, out: Array) -> None:
-    _khatri_rao(left, right, out)
-
-
 def sum_of_squares(values: Array, workers: Workers) -> Array:
     return _add_up(partial(_sum_of_squares, values), len(values), values.size, values.size / 2, workers)
 
@@ -172,15 +168,6 @@ def _contract_partial(partials: Array, factor: Array, out: Array, start: int, st
 @inner
 def _offset(row: int, size: int, after: int) -> int:
     return row + np.intp(np.uintp(row) // np.uintp(after)) * (size - 1) * after
-
-
-@kernel
-def _khatri_rao(left: Array, right: Array, out: Array) -> None:
-    for b in range(len(out)):
-        for i in range(out.shape[1]):
-            for j in range(out.shape[2]):
-                for r in range(0, out.shape[3], lanes_of(out)):
-                    store_part(out, (b, i, j, r), load_part(left, (b, i, r)) * load_part(right, (b, j, r)))
 
 
 @kernel

@@ -6,6 +6,7 @@ from functools import reduce
 
 from tnbayes import checks
 from tnbayes.backend import Array, as_array, as_float, namespace, require_memory
+from tnbayes.backend.linalg import matmul
 
 
 def unfold(tensor: Array, mode: int) -> Array:
@@ -37,10 +38,11 @@ def mode_dot(tensor: Array, matrix_or_vector: Array, mode: int, transpose: bool 
     before, size, after = tensor.shape[:mode], tensor.shape[mode], tensor.shape[mode + 1 :]
     n_before, n_after = math.prod(before), math.prod(after)
     # Both products read the tensor in its own layout, with no unfolding copy.
+    matrix = operand if operand.ndim == 2 else operand[None]
     if n_after == 1:
-        product = tensor.reshape(n_before, size) @ operand.T
+        product = matmul(tensor.reshape(n_before, size), matrix.T)
     else:
-        product = operand @ tensor.reshape(n_before, size, n_after)
+        product = matmul(matrix, tensor.reshape(n_before, size, n_after))
     return product.reshape((*before, *operand.shape[:-1], *after))
 
 

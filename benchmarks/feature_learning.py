@@ -30,7 +30,7 @@ def speed(folder):
         for threads in (1, None):
             with threadpool_limits(threads):
                 runs = {"plain": train, "ours": partial(poster_model(dim, rank).fit, X, y)}
-                seconds.append(race(runs, 1 if name == "wine_all" else 5))
+                seconds.append(race(runs, 2 if name == "wine_all" else 30 if name == "yacht" else 5))
         theirs, ours = pd.DataFrame(seconds).min()
         yield {"set": name, "plain s": theirs, "ours s": ours, "ratio": theirs / ours}
 

@@ -27,6 +27,11 @@ class QuantizedFourier(FeatureMap):
         self.period = period
         self.relative_period = relative_period
 
+    def __deepcopy__(self, memo: dict) -> Self:
+        """It holds numbers alone. A model copies each candidate for each column, which shows in a small fit's time."""
+        vars(twin := object.__new__(type(self))).update(vars(self))
+        return twin
+
     def fit(self, x: Array) -> Self:
         self.dim_ = self.width_ = self._dim(2)
         if self.dim_.bit_count() > 1:

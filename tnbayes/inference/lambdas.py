@@ -37,8 +37,11 @@ class Penalty(NamedTuple):
         if self.kind == "ridge":
             return ridge(self.beta)
         if self.kind == "l1":
-            signs = np.eye(len(right)) if self.non_negative else np.hstack([np.eye(len(right)), -np.eye(len(right))])
-            return signs @ _non_negative((vectors * np.sqrt(values)).T @ signs, right @ signs - self.beta, unit)
+            root = (vectors * np.sqrt(values)).T
+            if self.non_negative:
+                return _non_negative(root, right - self.beta, unit)
+            parts = _non_negative(np.hstack([root, -root]), np.concatenate([right, -right]) - self.beta, unit)
+            return parts[: len(right)] - parts[len(right) :]
         # On the sphere, the minimum is that of a ridge. Its norm falls with beta, and is below 1 from |right| on.
         low, high = math.log(1e-16 * values[-1]), math.log(2 * np.linalg.norm(right))
         if np.linalg.norm(free := ridge(math.exp(low))) <= 1:
@@ -52,5 +55,5 @@ def _non_negative(root: np.ndarray, right: np.ndarray, unit: float) -> np.ndarra
     Its dual is a least-distance problem, which is one non-negative least squares (Lawson and Hanson, chapter 23).
     """
     matrix = np.concatenate([root, right[None] / unit])
-    solution = nnls(matrix, np.eye(len(matrix))[-1], maxiter=100 * len(right))[0]
+    solution = nnls(matrix, np.arange(len(matrix)) == len(root), maxiter=100 * len(right))[0]
     return solution * (unit / (1 - matrix[-1] @ solution))

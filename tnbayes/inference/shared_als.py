@@ -16,13 +16,14 @@ import numpy as np
 from tnbayes.backend import Array, move, namespace, require_memory, select, to_numpy
 from tnbayes.features.candidates import Candidates
 from tnbayes.fitting import History
-from tnbayes.inference import dense
 from tnbayes.inference.als import DAMPING, Sweeps, best_strength, descend
 from tnbayes.inference.base import Problem
+from tnbayes.inference.dense import as_band
 from tnbayes.inference.lambdas import Penalty
 from tnbayes.inference.point import Start, finite
 from tnbayes.inference.shared_design import CURE, SharedDesign, SharedNetwork, row_work
 from tnbayes.inference.shared_values import shared_values
+from tnbayes.kernels import form
 
 
 @dataclass(eq=False)
@@ -56,6 +57,7 @@ class SharedSweeps(Sweeps):
         self.design = design = SharedDesign(problem.x, columns, xp, problem.dtype)
         self.penalty, self.intercept = penalty, float(problem.row_weights @ problem.y) / n_rows
         self._y = move(problem.y - self.intercept, xp, problem.dtype)
+        self._banded, self._damping = form("banded", xp), xp.full((1, 2 * max(start.dims) * rank, 1, 1), DAMPING)
         super().__init__(start, SharedNetwork(design, rank, problem.workers), xp, design.wide)
 
     def restart(self) -> None:
@@ -77,9 +79,10 @@ class SharedSweeps(Sweeps):
         right -= (matrix @ factor.ravel()).conj().view(np.float64)
         if is_complex:
             matrix = xp.concatenate([matrix, 1j * matrix], axis=1).view(np.float64).reshape(len(right), -1)
-        damping = xp.full((1, len(right), 1, 1), DAMPING) * (matrix.diagonal().max() + 1e-20)
-        root, half, _ = dense.factorise(*dense.as_band(matrix, right, self.design.dtype), damping)
-        return xp.ascontiguousarray(dense.substitute(root[0], half[0])).view(factor.dtype).conj().reshape(factor.shape)
+        damping = self._damping[:, : len(right)] * (matrix.diagonal().max() + 1e-20)
+        root, half, _ = self._banded.factorise(*as_band(matrix, right, self.design.dtype), damping)
+        change = xp.ascontiguousarray(self._banded.substitute(root[0], half[0]))
+        return change.view(factor.dtype).conj().reshape(factor.shape)
 
     def _finish(self, penalty: Array, row_weights: Array) -> float:
         xp, y = self.xp, self._y.astype(np.float64)

@@ -99,7 +99,10 @@ def amino(folder):
     scores, known = tb.non_negative_parafac(file["tensor"], 3).factors[0], file["concentrations"]
     for compound, amounts in zip(("tryptophan", "tyrosine", "phenylalanine"), known.T, strict=True):
         fitted = scores * (amounts @ scores) / (scores**2).sum(axis=0)
-        yield {"compound": compound, "error %": 100 * np.linalg.norm(fitted.T - amounts, axis=1).min() / np.linalg.norm(amounts)}
+        yield {
+            "compound": compound,
+            "error %": 100 * np.linalg.norm(fitted.T - amounts, axis=1).min() / np.linalg.norm(amounts),
+        }
 
 
 def parking(folder):

@@ -1,56 +1,44 @@
 """Alternating least squares for a batch of fits, each of which stops on its own."""
 
 import math
+from functools import partial
 
 import numpy as np
 
-from tnbayes.backend import Array, to_numpy
+from tnbayes.backend import Array, namespace, to_numpy
 from tnbayes.decomposition.monitor import CYCLE, RECORD, judge
 from tnbayes.decomposition.observations import Observations
+from tnbayes.decomposition.penalties import WarmUp
 from tnbayes.decomposition.results import CONVERGED, RUNNING, STOPPED, UNSETTLED, Fits, Watch
 from tnbayes.decomposition.settings import Settings
 from tnbayes.decomposition.starts import Start, random_columns
 from tnbayes.decomposition.sweep import Sweep
 
 _REVIVALS = 20
-# From a poor start, rows with few observed cells overfit and never recover, and L1 kills components for good. So a
-# shrinkage of `_SHRINK` times the scarcity of the data fades out, by `_FADE` a sweep, and L1 fades in.
-_SHRINK, _FADE, _LEAST_SHRINK = 10.0, 0.8, 0.02
-_LASSO_WARM_UP = 20  # sweeps
 
 
 def fit_als(data: Observations, settings: Settings, start: Start, watch: Watch) -> Fits:
     """Sweep until every fit has ended. A sweep synchronises once, to read a few numbers for each fit."""
     xp, fits, eps = data.xp, Fits(start.factors), float(np.finfo(data.dtype).eps)
-    n, cycle = len(fits.status), CYCLE if settings.linesearch else 1
-    final = np.zeros(n, RECORD)
+    n, cycle, warm_up = len(fits.status), CYCLE if settings.linesearch else 1, WarmUp(data, settings)
     can_revive = len(settings.free) > 1 and not any(settings.l1_reg + settings.l2_reg)  # penalties may rightly kill
-    final["data_norm"], final["kept_objective"], final["revivals"] = ~data.is_zero, np.inf, _REVIVALS * can_revive
+    final = np.zeros(n, RECORD)
+    final["data_norm"], final["kept_objective"] = ~data.is_zero, np.inf
+    final["warm_up"], final["revivals"] = warm_up.lengths, _REVIVALS * can_revive
     ridges = np.array(settings.l2_reg)[:, None] * (start.units / data.units) ** 2 / data.mean_weight
-    shrink = np.resize(np.maximum(_SHRINK * data.scarcity(settings.rank), _LEAST_SHRINK), n)
-    longest = 0 if settings.is_warm else settings.n_iter_max // 2
-    n_shrunk = np.minimum(np.ceil(np.log(_LEAST_SHRINK / shrink) / math.log(_FADE)), longest)
-    n_ramped = min(_LASSO_WARM_UP * any(settings.l1_reg), longest)
-    final["warm_up"], most_shrunk = np.maximum(n_shrunk, n_ramped), int(n_shrunk.max())
 
+    # These shrink to the fits in hand, as others end.
     members, records, part, n_left, audits, sweep = np.arange(n), final.copy(), data, n, 0, None
     factors, kept = [factor.copy() for factor in start.factors], [factor.copy() for factor in start.factors]
     for n_done in range(1, settings.n_iter_max + 1):
         sweep = sweep or Sweep(part, settings, factors, xp.asarray(ridges[:, members, None]))
-        fading = None
-        if n_done <= most_shrunk:
-            fading = xp.asarray((shrink * _FADE ** (n_done - 1) * (n_done <= n_shrunk))[members, None])
-        sweep(fading, (n_done - 1) / n_ramped if n_done <= n_ramped else 1.0)
+        sweep(*warm_up.at(n_done, members))
         if audits and len(due := np.flatnonzero(records["needs_audit"] & (records["status"] == RUNNING))):
             sweep.sums[xp.asarray(due), 4] = residuals(part, factors, due)
         errors, sums = np.empty(len(members)), to_numpy(sweep.sums)
         ended, audits, revivals = judge(records, sums, n_done, cycle, settings.tol, eps, errors)
         fits.log(members, errors)
-
-        def best(factors: list[Array] = factors, kept: list[Array] = kept, records: Array = records) -> list[Array]:
-            is_worse = xp.asarray(records["is_worse"])[:, None, None]
-            return [xp.where(is_worse, *pair) for pair in zip(kept, factors, strict=True)]
-
+        best = partial(_best, factors, kept, records)
         if (is_stopped := watch(best, errors)) or n_done == settings.n_iter_max:
             records["status"][records["status"] == RUNNING], ended = STOPPED if is_stopped else UNSETTLED, n_left
             factors = best()
@@ -67,7 +55,7 @@ def fit_als(data: Observations, settings: Settings, start: Start, watch: Watch) 
             seen = [~slices[members % len(slices)] for slices in start.unobserved]
             _revive(part, settings, factors, records["needs_revival"], seen, n_done)
             sweep = None
-        if n_left <= 0.75 * len(members):  # stop paying for the fits that have ended
+        if n_left <= 0.75 * len(members):
             left = np.flatnonzero(records["status"] == RUNNING)
             members, records, part, index, sweep = members[left], records[left], part.take(left), xp.asarray(left), None
             factors, kept = [factor[index] for factor in factors], [factor[index] for factor in kept]
@@ -85,6 +73,13 @@ def residuals(data: Observations, factors: list[Array], chosen: np.ndarray) -> A
         index = data.xp.asarray(chosen)
         factors = [factor[index] for factor in factors]
     return data.take(chosen).residual(factors)
+
+
+def _best(factors: list[Array], kept: list[Array], records: np.ndarray) -> list[Array]:
+    """The factors whose errors were reported."""
+    xp = namespace(*factors)
+    is_worse = xp.asarray(records["is_worse"].copy())[:, None, None]
+    return [xp.where(is_worse, *pair) for pair in zip(kept, factors, strict=True)]
 
 
 def _drop_losers(fits: Fits, final: np.ndarray, records: np.ndarray, n_done: int) -> int:

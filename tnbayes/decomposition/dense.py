@@ -59,12 +59,13 @@ class Dense(Observations):
 
     def fibres(self, mode: int, rank: int, stream: Stream, tensors: slice) -> Array:
         size, others = self.shape[mode], self.shape[:mode] + self.shape[mode + 1 :]
-        count = max(8 * rank + 32, min(1024, 2**20 // size))
+        count = max(8 * rank + 32, 2**19 // size)
         fibres = self.xp.moveaxis(self._shaped(self.values[tensors]), 1 + mode, -1)
         if math.prod(others) > count:
             fibres = fibres[:, *random_indices(others, (count,), stream, self.xp)]
-        scale = self.xp.asarray(self.scale[tensors])[:, None, None]
-        return fibres.reshape(len(fibres), -1, size) * scale
+        out = self.xp.empty(fibres.shape, np.promote_types(self.dtype, np.float64))
+        scale = self.xp.asarray(self.scale[tensors]).reshape(-1, *[1] * (fibres.ndim - 1))
+        return self.xp.multiply(fibres, scale, out=out).reshape(len(out), -1, size)
 
     def sample(self, n_steps: int, n_cells: int, stream: Stream) -> Sample:
         xp, size = self.xp, math.prod(self.shape)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tnbayes.backend import Array, namespace
+from tnbayes.decomposition.observations import Observations
 from tnbayes.decomposition.settings import Settings
 from tnbayes.kernels.dispatch import form_for
 from tnbayes.kernels.factor_update import TINY, Update, commit, damping, normal_equations, soft_threshold
@@ -69,6 +70,35 @@ class Penalties:
             if mode != skip
         )
         return quadratic, linear
+
+
+class WarmUp:
+    """The first sweeps from a start that may be poor.
+
+    Rows with few observed cells would overfit and never recover, so a shrinkage in proportion to the scarcity of the
+    data fades out. L1 would kill components for good, so it fades in.
+
+    Attributes:
+        lengths: in sweeps, for each tensor.
+    """
+
+    SHRINK, FADE, LEAST_SHRINK, LASSO_SWEEPS = 10.0, 0.8, 0.02, 20
+
+    def __init__(self, data: Observations, settings: Settings) -> None:
+        self._xp, longest = data.xp, 0 if settings.is_warm else settings.n_iter_max // 2
+        self._shrink = np.maximum(self.SHRINK * data.scarcity(settings.rank), self.LEAST_SHRINK)
+        self._n_shrunk = np.minimum(np.ceil(np.log(self.LEAST_SHRINK / self._shrink) / math.log(self.FADE)), longest)
+        self._most_shrunk = int(self._n_shrunk.max())
+        self._n_ramped = min(self.LASSO_SWEEPS * any(settings.l1_reg), longest)
+        self.lengths = np.maximum(self._n_shrunk, self._n_ramped)
+
+    def at(self, sweep: int, members: np.ndarray) -> tuple[Array | None, float]:
+        """The `shrink` and `lasso_share` of `Penalties`, for some fits in a sweep that counts from 1."""
+        lasso_share = (sweep - 1) / self._n_ramped if sweep <= self._n_ramped else 1.0
+        if sweep > self._most_shrunk:
+            return None, lasso_share
+        shrink = self._shrink * self.FADE ** (sweep - 1) * (sweep <= self._n_shrunk)
+        return self._xp.asarray(shrink[members % len(shrink), None]), lasso_share
 
 
 def update_by_column(state: Update, right: Array, rows: Array | None, others: Array, settings: Settings) -> None:

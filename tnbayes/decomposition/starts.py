@@ -29,7 +29,7 @@ def make_start(data: Observations, settings: Settings) -> Start:
     require_memory(n_bytes, xp, f"A fit of rank {rank} to shape {data.shape}", "Lower rank or n_starts.")
     factors = [xp.empty((n, size, rank), data.dtype) for size in data.shape]
     units, carrier = np.ones((len(factors), n)), (free or (0,))[0]
-    for mode, factor in enumerate(factors):
+    for mode, factor in enumerate(factors if settings.n_starts > settings.is_warm else ()):
         factor[...] = random_columns(settings.n_starts, data, settings, mode, settings.stream)
     if settings.is_warm:
         units[:] = _copy_given(factors, data, settings, carrier)
@@ -102,10 +102,10 @@ def _set_singular_vectors(factor: Array, fibres: Array) -> None:
     """Replace the first columns by the fibres' leading singular vectors, as many as they have."""
     xp, (_, size, rank) = namespace(factor), factor.shape
     basis, width = None, rank + _OVERSAMPLING
-    if size > 2 * width:  # subspace iteration (Halko, Martinsson and Tropp 2011)
-        basis = move(_SKETCH.uniform((fibres.shape[1], min(width, fibres.shape[1]))) - 0.5, xp)
-        basis = xp.linalg.qr(fibres.transpose(0, 2, 1) @ basis)[0]
-        basis = xp.linalg.qr(fibres.transpose(0, 2, 1) @ (fibres.conj() @ basis))[0]
+    if size > max(3 * width, 100):  # subspace iteration (Halko, Martinsson and Tropp 2011)
+        basis = move(_SKETCH.uniform((size, width)) - 0.5, xp)
+        for _ in range(2):
+            basis = xp.linalg.qr(fibres.transpose(0, 2, 1) @ (fibres.conj() @ basis))[0]
         fibres = fibres @ basis.conj()
     squares, vectors = xp.linalg.eigh(fibres.transpose(0, 2, 1) @ fibres.conj())
     squares, vectors = squares[:, ::-1][:, None, :rank], vectors[:, :, ::-1][:, :, :rank]

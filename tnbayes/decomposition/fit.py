@@ -54,7 +54,7 @@ def parafac(
         init: "svd", "random" or a CP tensor.
         tol: ALS stops once sweeps change the relative error by less. With 0 or None, either solver runs all iterations.
         n_starts: fit this many starts side by side, `init` and random ones, and return the best. By default there is
-            one, or up to 16 for a small tensor with few observed cells for each parameter.
+            one, or up to 48 for a small tensor with few observed cells for each parameter.
         mask: 1 for observed cells and 0 for missing ones.
         weights: what each cell's loss is multiplied by. For a sparse tensor, this and `mask` are per stored entry.
         absent: whether the cells that a sparse tensor does not store are "zero" (the default) or "missing".

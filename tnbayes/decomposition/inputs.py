@@ -16,7 +16,8 @@ from tnbayes.tensor.sparse import sum_repeats
 
 
 def is_sparse(tensor: Any) -> bool:
-    return hasattr(tensor, "asformat") or hasattr(tensor, "nnz")
+    """SciPy's and pydata's sparse arrays have `asformat`. Anything else with `coords` must have `data` and `shape`."""
+    return hasattr(tensor, "asformat") or (hasattr(tensor, "coords") and not hasattr(tensor, "__array__"))
 
 
 def observe(

@@ -82,7 +82,7 @@ class WarmUp:
         lengths: in sweeps, for each tensor.
     """
 
-    SHRINK, FADE, LEAST_SHRINK, LASSO_SWEEPS = 10.0, 0.8, 0.02, 20
+    SHRINK, FADE, LEAST_SHRINK, LASSO_SWEEPS = 3.0, 0.9, 0.02, 20
 
     def __init__(self, data: Observations, settings: Settings) -> None:
         self._xp, longest = data.xp, 0 if settings.is_warm else settings.n_iter_max // 2

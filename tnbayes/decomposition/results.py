@@ -112,7 +112,7 @@ class CPBatch(Sequence):
         self.weights, self.factors = move(weights, home), [move(factor, home) for factor in factors]
         self.growth, self.n_iter, self._is_zero = to_numpy(growth), fits.n_iter, _exact_zeros(data, settings)
         self.final_errors, self._is_zero = fits.errors * ~self._is_zero, np.resize(self._is_zero, len(self.growth))
-        if any(settings.l1_reg + settings.l2_reg) and len(settings.free) > 1:
+        if len(settings.free) > 1 and settings.n_iter_max:
             fits.status[(self.growth < 1e-24) & ~self._is_zero] = COLLAPSED
         self.converged = fits.status == CONVERGED
         # A matrix has a best fit at any rank, and an exact fit needs no better one.
@@ -154,7 +154,7 @@ class CPBatch(Sequence):
             UNSETTLED: f"The error had not settled after {self._n_iter_max} iterations. Raise n_iter_max or tol.",
             CONVERGED: f"The error settled after {self.n_iter[fit]} iterations.",
             STOPPED: "The callback stopped the fit.",
-            COLLAPSED: "The penalties shrank every component to zero. Lower l1_reg or l2_reg.",
+            COLLAPSED: "Every component is zero. Lower l1_reg or l2_reg, or lift constraints that the data defy.",
         }[self._fits.status[fit]]
         if self.degenerate[fit]:
             reason += (

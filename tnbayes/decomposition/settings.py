@@ -12,8 +12,8 @@ from tnbayes.decomposition.observations import Observations
 from tnbayes.tensor import CPTensor
 
 # With few observed cells for each parameter, half of the starts or more end in a poor local minimum. Unless the user
-# says how many to run, several then race, as many as keep a sweep within some milliseconds.
-_SCARCE, _RACE_STARTS, _RACE_WORK = 0.05, 16, 2**24
+# says how many to run, several then race, as many as keep a sweep within about a millisecond.
+_SCARCE, _RACE_STARTS, _RACE_WORK = 0.08, 48, 2**22
 
 
 @dataclass

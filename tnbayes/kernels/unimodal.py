@@ -13,37 +13,26 @@ from tnbayes.kernels.factor_update import soft_threshold
 
 def unimodal(values: Array, weights: Array, cut: Array, non_negative: bool) -> Array:
     """Minimise `sum_i weights[i] (f[i] - values[i])^2 + 2 cut |f[i]|` for each of B rows; `cut` is (B,)."""
-    xp, (n, size) = namespace(values), values.shape
-    rising, rising_gains = _prefixes(values, weights, cut, non_negative)
-    falling, falling_gains = _prefixes(values[:, ::-1], weights[:, ::-1], cut, non_negative)
-    split = xp.argmax(rising_gains + falling_gains[:, ::-1], axis=1)[:, None]
-    up, down = _fit(rising, split), _fit(falling, size - split)[:, ::-1]
-    return xp.where(xp.arange(size) < split, up, down).astype(values.dtype).reshape(n, size)
+    xp, dtype, fit = namespace(values), values.dtype, namespace(values).arange(len(values))
+    values, weights = values.astype(np.float64), weights.astype(np.float64)
+    rising = _prefix_fits(values, weights, cut, non_negative)
+    falling = _prefix_fits(values[:, ::-1], weights[:, ::-1], cut, non_negative)[:, ::-1, ::-1]
+    joined = rising + falling
+    return joined[fit, xp.argmax((weights[:, None] * joined * joined).sum(axis=2), axis=1)].astype(dtype)
 
 
-def _prefixes(values: Array, weights: Array, cut: Array, non_negative: bool) -> tuple[Array, Array]:
-    """The last level of the increasing fit that ends at each position, and the gain of the fit of each length."""
+def _prefix_fits(values: Array, weights: Array, cut: Array, non_negative: bool) -> Array:
+    """The increasing fit of each prefix, (B, its length from 0, position), with zeros after it: by max-min formula."""
     xp, (n, size) = namespace(values), values.shape
-    index, zeros = xp.arange(size), xp.zeros((n, 1))
-    length = index[:, None] + 1 - index  # of the block that ends at the row and starts at the column
+    length = xp.arange(size)[:, None] + 1 - xp.arange(size)  # of the block that starts at the column, ends at the row
+    is_block = length > 0
 
     def block_sums(terms: Array) -> Array:
-        return xp.cumsum((terms.astype(np.float64)[:, None] * (length > 0))[..., ::-1], axis=2)[..., ::-1]
+        return xp.cumsum((terms[:, None] * is_block)[..., ::-1], axis=2)[..., ::-1]
 
-    mass = xp.where(length > 0, block_sums(weights), 1)
-    levels = soft_threshold(block_sums(weights * values), cut[:, None, None] * length, non_negative) / mass
-    start = xp.argmax(xp.where(length > 0, levels, -np.inf), axis=2)
-    level, mass = (xp.take_along_axis(array, start[..., None], axis=2)[..., 0] for array in (levels, mass))
-    # A fit's gain is that of its last block plus that of the fit before the block. Doubling follows all chains at once.
-    gains = xp.concatenate([zeros, mass * level * level], axis=1)
-    before = xp.concatenate([zeros.astype(start.dtype), start], axis=1)
-    for _ in range(size.bit_length()):
-        gains, before = gains + xp.take_along_axis(gains, before, axis=1), xp.take_along_axis(before, before, axis=1)
-    return level, gains
-
-
-def _fit(levels: Array, length: Array) -> Array:
-    """The increasing fit of a prefix: at each position, the least of the last levels from there to the prefix's end."""
-    xp = namespace(levels)
-    index = xp.arange(levels.shape[1])
-    return xp.where((index >= index[:, None]) & (index < length[..., None]), levels[:, None], np.inf).min(axis=2)
+    levels = soft_threshold(block_sums(weights * values), cut[:, None, None] * length, non_negative)
+    last = xp.where(is_block, levels / xp.where(is_block, block_sums(weights), 1), -np.inf).max(axis=2)
+    fits = xp.where(is_block, last[:, :, None], np.inf)
+    for shift in (2**power for power in range((size - 1).bit_length())):  # a running minimum down the rows
+        fits[:, shift:] = xp.minimum(fits[:, shift:], fits[:, :-shift])
+    return xp.concatenate([xp.zeros((n, 1, size)), xp.where(is_block, fits, 0)], axis=1)

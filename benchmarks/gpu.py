@@ -21,7 +21,7 @@ from sklearn.exceptions import ConvergenceWarning
 import tnbayes as tb
 
 PARTS = [gpu_tensors.dense, gpu_tensors.batched, gpu_tensors.sparse, gpu_tensors.tensor_normal]
-PARTS += [gpu_learning.variational, gpu_learning.sweeps, gpu_learning.feature_learning, gpu_learning.model_crossover]
+PARTS += [gpu_learning.variational, gpu_learning.sweeps, gpu_learning.feature_learning, gpu_learning.crossover]
 PARTS = {part.__name__: part for part in PARTS}
 
 

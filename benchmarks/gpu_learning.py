@@ -79,25 +79,32 @@ def feature_learning(data=None):
     yield row(f"feature learning, {'airline_us2001' if data else f'{len(y):,} rows'}", ours, {"our CPU path": peer})
 
 
-def model_crossover():
-    """Where the GPU overtakes all cores of the CPU, in float64 and from host arrays. `work` is what "auto" judges."""
-    for n_rows, rank in [(10**4, 15), (10**4, 31), (10**5, 15), (10**5, 31), (10**6, 15)] if ON_GPU else [(500, 3)]:
+def crossover():
+    """Where the GPU overtakes all cores of the CPU: whole calls on host arrays, in float64."""
+    for n_rows, rank in [(10**4, 31), (10**5, 15), (10**5, 31), (4 * 10**5, 31)] if ON_GPU else [(500, 3)]:
         X, y = synthetic_table(n_rows, 10)
-        for name, fit, count in [("ALS", als, 20), ("Gibbs", gibbs, 40)]:
-            yield _both(
-                f"{name} fit, {n_rows:,} rows, rank {rank}",
-                partial(fit, X, y, count, rank, "float64"),
-                X.size * rank**2,
-            )
-    model = gibbs(X[:2000], y[:2000], 200, rank, "float64")
+        for name, fit in [("ALS", als), ("Gibbs", gibbs)]:
+            yield _both(f"{name}, {n_rows:,} rows, rank {rank}", partial(fit, X, y, 30, rank, "float64"))
+    model = on_cpu(gibbs)(X[:2000], y[:2000], 400 if ON_GPU else 20, rank, "float64")
     for n_rows in [10**3, 10**4, 10**5] if ON_GPU else [100]:
-        yield _both(f"predict, {n_rows:,} rows", partial(model.predict, X[:n_rows]), n_rows * model._fit.row_cost)
+        yield _both(f"predict, {n_rows:,} rows", partial(model.predict, X[:n_rows]))
     for rank in [10, 40, 160] if ON_GPU else [2]:
-        model = tb.BTNRegressor(rank, inference=Structured(max_iter=100 if ON_GPU else 1, tol=0), random_state=0)
-        yield _both(f"SP-BTN fit, rank {rank}", partial(model.fit, X[:25600], y[:25600]), 100 * rank * 356)
+        model = tb.BTNRegressor(rank, inference=Structured(max_iter=40, tol=0), random_state=0)
+        yield _both(f"SP-BTN, rank {rank}", partial(model.fit, X[:25600], y[:25600]))
+    for n_rows in [10**3, 10**4, 10**5] if ON_GPU else [100]:
+        model = tb.FeatureLearningRegressor(alpha=1e-3, max_iter=5, tol=0, random_state=0)
+        yield _both(f"feature learning, {n_rows:,} rows", partial(model.fit, X[:n_rows], y[:n_rows]))
+    for size in [50, 100, 200, 400] if ON_GPU else [10]:
+        tensor = np.random.default_rng(0).normal(size=(size,) * 3)
+        yield _both(f"parafac, {size}^3, rank 16", partial(tb.parafac, tensor, 16, n_iter_max=50, tol=0))
 
 
-def _both(name, function, work):
-    return row(
-        name, seconds(function, 1), {"our CPU path": seconds(on_cpu(function), 1)}, note=f"work {np.float64(work):.0e}"
-    )
+def _both(name, function):
+    on_gpu, ours = seconds(function, 1), seconds(on_cpu(function), 1)
+    with tb.use_backend("auto"):
+        return row(
+            name,
+            on_gpu,
+            {"our CPU path": ours},
+            note=f"auto: {seconds(function, 1, False) / min(ours, on_gpu):.1f} x best",
+        )

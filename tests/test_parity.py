@@ -140,9 +140,10 @@ def test_a_decompositions_sweep_synchronises_once(emulated, name):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_tensor_normal_agrees(gpu, dtype):
-    covariances = [np.eye(4) + 0.5, np.arange(1.0, 6), np.eye(3) + 0.1]
-    both = [tb.TensorNormal(xp.asarray(normal(4, 5, 3, dtype=dtype)), covariances) for xp in (gpu, np)]
+@pytest.mark.parametrize("middle", [np.arange(1.0, 6), np.eye(5) + 0.3], ids=["diagonal", "full"])
+def test_tensor_normal_agrees(gpu, middle, dtype):
+    covariances = [np.eye(3) + 0.5, middle, np.eye(8) + 0.1]
+    both = [tb.TensorNormal(xp.asarray(normal(3, 5, 8, dtype=dtype)), covariances) for xp in (gpu, np)]
     draws = [distribution.sample(7, random_state=0) for distribution in both]
     assert isinstance(draws[0], gpu.ndarray)
     assert_close(*draws)

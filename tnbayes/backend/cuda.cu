@@ -43,3 +43,38 @@ __device__ inline Size count_up_to(const Size* sorted, Size n, Size limit) {
     }
     return low;
 }
+
+// Start a copy to shared memory, of zeros unless `is_inside`. `end_copies` closes a group of them.
+template <class V>
+__device__ void copy(V* shared, const V* global, bool is_inside = true) {
+#if __CUDA_ARCH__ >= 800
+    const unsigned target = __cvta_generic_to_shared(shared), size = (sizeof(V) < 16 ? sizeof(V) : 16) * is_inside;
+    if constexpr (sizeof(V) < 16)
+        asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(target), "l"(global), "n"(sizeof(V)), "r"(size));
+    for (int at = 0; at + 16 <= sizeof(V); at += 16)
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target + at), "l"((char*)global + at), "r"(size));
+#else
+    *shared = is_inside ? *global : V{};
+#endif
+}
+
+__device__ inline void end_copies() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.commit_group;");
+#endif
+}
+
+// Wait for the whole block, and for all but its last Pending groups of copies.
+template <int Pending>
+__device__ void await_copies() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+#endif
+    __syncthreads();
+}
+
+__device__ inline void prefetch(const void* global) {
+#ifdef __CUDA_ARCH__
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
+#endif
+}

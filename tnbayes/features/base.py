@@ -123,8 +123,10 @@ def centre_and_scale(x: Array) -> tuple[float, float]:
     if high - low <= 4 * np.finfo(np.float64).eps * size:
         return low, np.inf
     x = x / size  # squares of extreme values would overflow or vanish
-    mean = float(x.mean()) * size
-    return median if abs(mean - median) > 1e4 * (ninth - tenth) > 0 else mean, float(x.std()) * size
+    mean = float(x.mean())
+    x -= mean  # CuPy's own `std` is a hundred times slower
+    scale = float((x * x).mean()) ** 0.5 * size
+    return median if abs(mean * size - median) > 1e4 * (ninth - tenth) > 0 else mean * size, scale
 
 
 def evaluate(maps: Sequence[FeatureMap], x: Array, dtype: Any) -> Array:

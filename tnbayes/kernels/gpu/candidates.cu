@@ -1,4 +1,4 @@
-// A number has Parts values of type T: two if it is complex.
+// A number has Parts values of type T: two if it is complex. No polynomial has more than Order coefficients.
 
 typedef Pack<T, Parts> Number;
 
@@ -13,7 +13,9 @@ __device__ inline Number operator*(Number a, Number b) {
 // A polynomial whose coefficients are `stride` apart.
 __device__ inline Number at(const Number* __restrict__ coefficients, int stride, int order, T t) {
     Number value = coefficients[(order - 1) * stride];
-    for (int a = order - 2; a >= 0; a--) {
+#pragma unroll
+    for (int a = Order - 2; a >= 0; a--) {
+        if (a > order - 2) continue;
         const Number next = coefficients[a * stride];
         for (int i = 0; i < Parts; i++) value.at[i] = value.at[i] * t + next.at[i];
     }
@@ -49,7 +51,7 @@ KERNEL column_products(const int* __restrict__ slot, const T* __restrict__ t, co
 
 // Rows of `[A y]`, times the roots of their weights; y takes a whole number. A thread for each row and component, and
 // for Functions of the mode's `dim`.
-KERNEL design(const int* slot, const T* t, Size order, Size n, const Number* own, const Number* features,
+KERNEL design(const int* slot, const T* t, Size n, const Number* __restrict__ own, const Number* __restrict__ features,
               const Number* __restrict__ others, const T* y, const T* weights, Size dim, Size n_candidates, Size rank,
               Number* out) {
     const Size row = thread_number() / rank, r = thread_number() % rank, first = blockIdx.y * Functions;
@@ -58,16 +60,17 @@ KERNEL design(const int* slot, const T* t, Size order, Size n, const Number* own
     out += row * (dim * rank + 1);
     if (r + first == 0) out[dim * rank] = {{root * y[row]}};
     const int width = n_candidates * rank;
+    for (int k = 0; k < n_candidates; k++) prefetch(others + row * width + k * rank + r);
     const T position = t[row];
     own += Size(slot[row]) * width + r, features += (slot[row] * dim + first) * n_candidates, others += row * width + r;
     Number sums[Functions] = {};
 #pragma unroll 3
     for (int k = 0; k < n_candidates; k++) {
-        const Number z = at(own + k * rank, width, order, position) * others[k * rank];
+        const Number z = at(own + k * rank, width, Order, position) * others[k * rank];
 #pragma unroll
         for (int j = 0; j < Functions; j++) {
             if (first + j >= dim) break;
-            const Number term = z * at(features + j * n_candidates + k, dim * n_candidates, order, position);
+            const Number term = z * at(features + j * n_candidates + k, dim * n_candidates, Order, position);
             for (int i = 0; i < Parts; i++) sums[j].at[i] += term.at[i];
         }
     }

@@ -19,7 +19,8 @@ def mode_products(features: Array, factors: Array, skip: int = -1) -> Array:
 def column_products(rows: Rows, tables: Array, skip: int, shard: slice, out: Array) -> None:
     out, table = out[shard], (rows.slot[shard], rows.t[shard], move(rows.order, namespace(out), np.int64))
     sizes, grid = (len(out), len(rows.order)), blocks(out.size, 256)
-    _program(out)("column_products", grid, 256, *table, *sizes, _real(tables), out.size // len(out), skip, _real(out))
+    launch = _program(out, int(rows.order.max()))
+    launch("column_products", grid, 256, *table, *sizes, _real(tables), out.size // len(out), skip, _real(out))
 
 
 def gram(rows: Rows, own: Array, features: Array, others: Array, y: Array, weights: Array) -> Array:
@@ -36,18 +37,22 @@ def gram(rows: Rows, own: Array, features: Array, others: Array, y: Array, weigh
         count = blocks(n, max(1024, 16 * size))  # products, which cuBLAS runs side by side
         design = xp.empty((count * blocks(n, count), size), dtype=y.dtype)
         design[n:] = 0
-        table = rows.slot[block], rows.t[block], int(rows.order[0]), n
+        table = rows.slot[block], rows.t[block], n
         arrays = map(_real, (own, features, others[block], y[block], weights[block]))
         grid = blocks(n * rank, 256), blocks(dim, functions)
-        _program(own, functions)("design", grid, 256, *table, *arrays, dim, n_candidates, rank, design)
+        _program(own, int(rows.order[0]), functions)(
+            "design", grid, 256, *table, *arrays, dim, n_candidates, rank, design
+        )
         design = design.reshape(count, -1, size)
         sums += matmul(design.swapaxes(1, 2), design).sum(axis=0, dtype=np.float64)
     return xp.ascontiguousarray(sums[: size - parts + 1, : size - parts + 1])
 
 
-def _program(out: Array, functions: int = 2) -> Program:
+def _program(out: Array, order: int = 1, functions: int = 2) -> Program:
     real = np.finfo(out.dtype).dtype
-    return program(namespace(out), __file__, T=real, Parts=out.itemsize // real.itemsize, Functions=functions)
+    return program(
+        namespace(out), __file__, T=real, Parts=out.itemsize // real.itemsize, Order=order, Functions=functions
+    )
 
 
 def _real(array: Array) -> Array:

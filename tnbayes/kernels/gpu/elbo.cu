@@ -22,23 +22,31 @@ struct Optimiser {
 KERNEL prepare(const T* __restrict__ features, const T* targets, const T* row_weights, const T* __restrict__ prior_mean,
                const Size* batches, const T* rates, const Size* step, const T* __restrict__ q, T* old,
                T* __restrict__ design, T* rows, T* dense) {
-    const Size i = thread_number();
-    if (i < P * B) {
-        const int p = i / B, b = i % B;
+    __shared__ T parts[2][8][32];
+    const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+    if (blockIdx.x < (P * B + 31) / 32) {  // 32 rows of a column, and a warp for every eighth function
+        const int place = min(32 * int(blockIdx.x) + lane, P * B - 1), p = place / B, b = place % B;
         const Size row = batches[*step * B + b];
         T mu = 0, u = 0;
-#pragma unroll 16
-        for (int k = 0; k < D; k++) {
+#pragma unroll 8
+        for (int k = warp; k < D; k += 8) {
             const T phi = features[(row * P + p) * D + k];
             design[Size(p * D + k) * B + b] = phi;
             mu += phi * prior_mean[p * D + k];
             if (M) u += phi * phi * exp(q[ColumnLogVarianceAt + p] + q[BasisLogVarianceAt + k]);
             else design[Size((P + p) * D + k) * B + b] = phi * phi;
         }
-        rows[i] = mu, rows[P * B + i] = u;
-        if (p == 0) rows[2 * P * B + b] = targets[row], rows[(2 * P + 1) * B + b] = row_weights[row];
-        if (i == 0) rows[(2 * P + 2) * B] = rates[*step];
+        if (warp == 7 && p == 0) rows[2 * P * B + b] = targets[row], rows[(2 * P + 1) * B + b] = row_weights[row];
+        parts[0][warp][lane] = mu, parts[1][warp][lane] = u;
+        __syncthreads();
+        if (warp >= 2) return;
+        T sum = 0;
+        for (int other = 0; other < 8; other++) sum += parts[warp][other][lane];
+        rows[warp * P * B + place] = sum;
+        return;
     }
+    const Size i = thread_number() - (P * B + 31) / 32 * Size(256);
+    if (i == 0) rows[(2 * P + 2) * B] = rates[*step];
     if (i < Count) old[i] = q[i];
     if (!M) {
         if (i < Weights) dense[i] = q[ShiftAt + i], dense[Weights + i] = exp(q[LogVarianceAt + i]);
@@ -61,6 +69,8 @@ KERNEL __launch_bounds__(256) differentiate(const T* __restrict__ q, const T* __
         T* const row = values + Size(b) * R;
         const T *prior = rows + b, *u = prior + P * B, weight = prior[(2 * P + 1) * B];
         T f = 0, d_own[P] = {};
+        for (int i = 8 * threadIdx.x; i < Planes * R && b + gridDim.x < B; i += 8 * blockDim.x)
+            prefetch(row + Size(i / R) * B * R + gridDim.x * R + i % R);
 #pragma unroll 4
         for (int r = threadIdx.x; r < R; r += blockDim.x) {
             T product = q[WeightsAt + r];
@@ -74,8 +84,10 @@ KERNEL __launch_bounds__(256) differentiate(const T* __restrict__ q, const T* __
 #pragma unroll 1
         for (int r = threadIdx.x; r < R; r += blockDim.x) {
             const T own = M ? dense[P * D * (M + 1) + r] : 0;
-            T mu[P], v[P], means[P + 1], spreads[P + 1], d_mean = scale * residual, d_spread = scale / 2, d_log = 0;
-            means[0] = q[WeightsAt + r], spreads[0] = 0;
+            T mu[P], v[P], means[P + 1], spreads[P + 1], d_mean = scale * residual, d_spread = scale / 2, d_log;
+            const bool is_later = b >= gridDim.x;
+            const T d_weight = is_later ? totals[r] : 0;
+            d_log = is_later ? totals[R + r] : 0, means[0] = q[WeightsAt + r], spreads[0] = 0;
 #pragma unroll Unrolled
             for (int p = 0; p < P; p++) {
                 mu[p] = prior[p * B] + row[Size(p) * B * R + r], v[p] = M ? u[p * B] * own : row[Size(P + p) * B * R + r];
@@ -90,8 +102,7 @@ KERNEL __launch_bounds__(256) differentiate(const T* __restrict__ q, const T* __
                 if (M) d_own[p] += d_v * own, d_log += d_v * v[p];
                 else row[Size(P + p) * B * R + r] = d_v;
             }
-            const bool is_later = b >= gridDim.x;
-            totals[r] = d_mean + (is_later ? totals[r] : 0), totals[R + r] = d_log + (is_later ? totals[R + r] : 0);
+            totals[r] = d_weight + d_mean, totals[R + r] = d_log;
         }
         if (!M) continue;
 #pragma unroll Unrolled

@@ -64,8 +64,8 @@ class FusedSteps:
             return partial(self._launch, name, blocks(threads, block), block, *arguments)
 
         width, noise = min(256, 32 * blocks(r, 32)), float(objective.noise_precision)
-        threads = max(p * b, len(old), p * d * m)
-        launches = [phase("prepare", threads, *table, *course, q.flat, old, self._design, rows, dense, block=128)]
+        threads = 256 * blocks(p * b, 32) + max(len(old), p * d * m)
+        launches = [phase("prepare", threads, *table, *course, q.flat, old, self._design, rows, dense)]
         launches += [*self._before, self._forward]
         threads, values = len(self._totals) * width, self._forward.out
         launches += [phase("differentiate", threads, old, rows, dense, noise, values, *sums, step, block=width)]

@@ -1,9 +1,11 @@
 """Matrix products that a CUDA graph can hold. CuPy refuses to capture a call to cuBLAS."""
 
+import math
+
 from tnbayes.backend import Array, namespace
 from tnbayes.backend.cuda import blocks, program
 
-_BLOCKS = 256  # that fill a large GPU
+_PROCESSORS = 128  # of a large GPU. Asking the card would make the order of sums depend on it
 _LARGE = 2**28  # multiply-adds, above which large tiles pay
 
 
@@ -21,6 +23,7 @@ class Product:
         names = "LeftZ", "LeftM", "LeftK", "RightZ", "RightK", "RightN"
         sizes = {name: step // left.itemsize for name, step in zip(names, left.strides + right.strides, strict=True)}
         sizes |= {"M": m, "N": n, "K": k, "Rows": rows, "Columns": columns, "Warps": warps, "Depth": depth}
+        sizes |= {"LeftPack": _pack(left, m, left.strides[::2]), "RightPack": _pack(right, n, right.strides[:2])}
         self._launch = program(xp, __file__, T=left.dtype, Span=span, **sizes)
         grid = blocks(m, warps * rows) * blocks(n, 32 * columns), stack, len(self.out)
         self._arguments = "product", grid, 32 * warps, _start(left), _start(right), self.out
@@ -32,13 +35,19 @@ class Product:
 def tiling(stack: int, m: int, n: int, k: int, itemsize: int, split: bool) -> tuple[int, int, int, int, int]:
     """A thread's rows and columns, a block's warps, and how much of the inner axis a step and a block take."""
     if stack * m * n * k > _LARGE and n > 64:
-        rows, columns, deepest = 8, min(32 // itemsize, 4 if n <= 128 else 8), 10
+        rows, columns, deepest = min(8, 10, key=lambda rows: -m % rows), min(32 // itemsize, 4 if n <= 128 else 8), 10
     else:
         rows, columns, deepest = 4, 1 if n <= 32 else 2, 104 // itemsize
-    warps = blocks(blocks(m, blocks(m, 8 * rows)), rows)
+    warps = blocks(blocks(m, blocks(m, min(64, 8 * rows) // rows * rows)), rows)
     tiles = stack * blocks(m, warps * rows) * blocks(n, 32 * columns)
-    span = blocks(k, max(1, min(_BLOCKS // tiles, k // 32))) if split else k
+    span = blocks(k, max(1, min(16 // warps * _PROCESSORS // tiles, k // 32))) if split else k
     return rows, columns, warps, blocks(span, blocks(span, deepest)), span
+
+
+def _pack(matrices: Array, length: int, other_strides: tuple[int, ...]) -> int:
+    """How many neighbouring values one aligned copy can take, along the outer axis that has this length."""
+    is_aligned = math.gcd(matrices.data.ptr, length * matrices.itemsize, *other_strides) % 16 == 0
+    return 16 // matrices.itemsize if is_aligned and matrices.itemsize in matrices.strides[1:] else 1
 
 
 def _start(matrices: Array) -> Array:

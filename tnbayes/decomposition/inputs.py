@@ -36,8 +36,8 @@ def observe(
     tensor, hidden = _dense(name, tensor)
     _check_shape(name, tensor.shape, 3 if batched else 2)
     home, xp, dtype = namespace(tensor), select(tensor.size * width, tensor), _precision(name, tensor.dtype)
-    n_copies = (xp is not home or dtype != tensor.dtype) + 3 * any(a is not None for a in (mask, weights, hidden))
-    require_memory(n_copies * tensor.size * dtype.itemsize, xp, f"Preparing {name}", "Use float32, or a part of it.")
+    if xp is not home or dtype != tensor.dtype:
+        require_memory(tensor.size * dtype.itemsize, xp, f"A {dtype} copy of {name}", "Use float32, or a part of it.")
     tensor, weights = move(tensor, xp, dtype), _weights(tensor.shape, mask, weights, hidden, xp, "the tensor's shape")
     if not batched:
         tensor, weights = tensor[None], None if weights is None else weights[None]

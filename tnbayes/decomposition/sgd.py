@@ -120,9 +120,9 @@ def _first_state(data: Observations, settings: Settings, start: Start, gains: np
 
 
 def _batch_size(data: Observations) -> int:
-    """Enough cells that a step sees most rows, which it must all update, even if the stored cells are mostly holes."""
-    share = min(1, data.n_observed.min() / data.values.shape[1])
-    return int(min(max(256, sum(data.shape)) / share, 2**17))
+    """One to four observed cells for each row, all of which a step must update. Holes are drawn too, and skipped."""
+    least, stored = max(256, sum(data.shape)), data.values.shape[1]
+    return int(min(np.clip(stored / 32, least, 4 * least) * max(1, stored / data.n_observed.min()), 2**17))
 
 
 def _estimator(data: Observations, loss: int, cells: Sample) -> Callable[[Array], Array]:

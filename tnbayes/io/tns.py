@@ -3,12 +3,15 @@
 import gzip
 import os
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import IO, Any
 
 import numpy as np
 
 from tnbayes import checks
+
+_load = partial(np.loadtxt, ndmin=2, quotechar='"')
 
 
 def read_tns(path: str | os.PathLike[str], *, shape: Sequence[int] | None = None) -> Any:
@@ -26,7 +29,7 @@ def read_tns(path: str | os.PathLike[str], *, shape: Sequence[int] | None = None
     width = len(first[1].partition("#")[0].split())
     try:
         with _open(path) as file:
-            table = np.loadtxt(file, ndmin=2)
+            table = _load(file)
     except ValueError:
         raise ValueError(_first_fault(path, width)) from None
     if width < 3:
@@ -74,7 +77,7 @@ def _first_fault(path: str, width: int) -> str:
 
 def _is_readable(lines: list[str], width: int) -> bool:
     try:
-        return np.loadtxt(lines, ndmin=2).shape[1] == width
+        return _load(lines).shape[1] == width
     except ValueError:
         return False
 

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import reduce
 from numbers import Number
+from operator import mul
 from typing import Any, Self
 
 import numpy as np
@@ -136,6 +138,11 @@ class CPTensor(tuple):
         return other
 
 
+def _trusted(weights: Array, factors: list[Array]) -> CPTensor:
+    """Without the checks, which cost as much as the arithmetic on small factors."""
+    return tuple.__new__(CPTensor, (weights, factors))
+
+
 def _wide(array: Array) -> Array:
     return array.astype(np.promote_types(array.dtype, np.float64), copy=False)
 
@@ -167,12 +174,10 @@ def cp_flip_sign(cp_tensor: Any, mode: int = 0, func: Callable[..., Array] | Non
     weights, factors = CPTensor(cp_tensor)
     xp, mode = namespace(weights), checks.mode(mode, len(factors))
 
-    def phase(values: Array) -> Array:
-        return (values + (values == 0)) / (xp.abs(values) + (values == 0))
-
-    phases = [phase(weights if m == mode else (func or xp.mean)(f, axis=0)) for m, f in enumerate(factors)]
-    flipped = [f * (math.prod(phases) if m == mode else phases[m].conj()) for m, f in enumerate(factors)]
-    return CPTensor((xp.abs(weights), flipped))
+    leans = [weights if m == mode else func(f, axis=0) if func else f.sum(axis=0) for m, f in enumerate(factors)]
+    phases = [xp.sign(lean + (lean == 0)) for lean in leans]
+    flipped = [f * (reduce(mul, phases) if m == mode else phases[m].conj()) for m, f in enumerate(factors)]
+    return _trusted(xp.abs(weights), flipped)
 
 
 def cp_mode_dot(cp_tensor: Any, matrix_or_vector: Array, mode: int, keep_dim: bool = False) -> CPTensor | Array:
@@ -203,5 +208,12 @@ def random_cp(
         if rank > min(shape):
             raise ValueError(f"Orthogonal factors need a rank of at most min(shape) = {min(shape)}, got {rank}.")
         factors = [np.linalg.qr(factor)[0] for factor in factors]
-    cp = CPTensor((None, [factor.astype(dtype) for factor in factors]))
-    return cp.to_tensor() if full else cp_normalize(cp) if normalise_factors else cp
+    if not factors:
+        raise ValueError("shape must have at least one mode.")
+    weights = np.ones(rank)
+    for factor in factors if normalise_factors and not full else ():
+        norms = np.sqrt(np.einsum("ir,ir->r", factor, factor))
+        factor /= norms
+        weights *= norms
+    cp = CPTensor((weights.astype(dtype), [factor.astype(dtype, copy=False) for factor in factors]))
+    return cp.to_tensor() if full else cp

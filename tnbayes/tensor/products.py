@@ -104,7 +104,15 @@ def kronecker(matrices: Sequence[Array], skip_matrix: int | None = None, reverse
     kept = _kept(matrices, skip_matrix)
     xp, size = namespace(*kept), math.prod(matrix.size for matrix in kept) * kept[0].itemsize
     require_memory(size, xp, "This Kronecker product", "multi_mode_dot applies it without forming it.")
-    return reduce(xp.kron, kept[::-1] if reverse else kept)
+
+    def pair(left: Array, right: Array) -> Array:
+        if left.ndim != 2 or right.ndim != 2:
+            return xp.kron(left, right)
+        # Widening both first gives the product one long inner loop.
+        left, right = xp.repeat(left, right.shape[1], axis=1), xp.concatenate([right] * left.shape[1], axis=1)
+        return (left[:, None] * right).reshape(-1, left.shape[1])
+
+    return reduce(pair, kept[::-1] if reverse else kept)
 
 
 def _kept(matrices: Sequence[Array], skip: int | None) -> list[Array]:

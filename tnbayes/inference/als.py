@@ -23,8 +23,6 @@ class Sweeps(ABC):
     The factors have columns of unit size. The components' `weights` are folded into whichever is being solved for.
     """
 
-    squares: Array  # each row's squared error, after a sweep
-
     def __init__(self, start: Start, network: Any, xp: ModuleType, number: Any = np.float64) -> None:
         self._start, self._network, self.xp, self._number = start, network, xp, number
         self.restart()
@@ -45,10 +43,15 @@ class Sweeps(ABC):
             factor += self._change(p, factor, grams.prod(axis=0), row_weights)
             gram = factor.T.conj() @ factor / size
             weights = self.xp.sqrt(gram.diagonal().real) + 1e-150
-            factors[p, :dim], grams[p] = factor / weights, gram / weights / weights[:, None]
+            inverse = 1 / weights
+            factors[p, :dim], grams[p] = factor * inverse, gram * (inverse * inverse[:, None])
             self._network.set_factor(p, factors[p])
         self.weights = weights
         return finite(self._finish(strength * weights @ grams.prod(axis=0).real @ weights / 2, row_weights))
+
+    @abstractmethod
+    def squares(self) -> Array:
+        """Each row's squared error, after a sweep."""
 
     @abstractmethod
     def _change(self, p: int, factor: Array, ridge: Array, row_weights: Array) -> Array:
@@ -75,6 +78,9 @@ class ColumnSweeps(Sweeps):
         super().restart()
         self.intercept, self._target = 0.0, self._y
 
+    def squares(self) -> Array:
+        return self._squares
+
     def _change(self, p: int, factor: Array, ridge: Array, row_weights: Array) -> Array:
         rank = len(ridge)
         self._network.set_factor(p, factor)
@@ -90,8 +96,8 @@ class ColumnSweeps(Sweeps):
         residual = self._y - network.values().astype(np.float64)
         network.set_factor(last, self.factors[last])
         mean = row_weights @ residual / row_weights.sum()
-        self.squares = (residual - mean) ** 2
-        self.intercept, objective = to_numpy(self.xp.stack([mean, row_weights @ self.squares / 2 + penalty])).tolist()
+        self._squares = (residual - mean) ** 2
+        self.intercept, objective = to_numpy(self.xp.stack([mean, row_weights @ self._squares / 2 + penalty])).tolist()
         self._target = self._y - self.intercept
         return objective
 
@@ -107,7 +113,7 @@ def best_strength(sweeps: Sweeps, problem: Problem) -> float:
         for strength in strengths.tolist():
             for _ in range(5):
                 sweeps.sweep(strength, used)
-            errors.append(float(held @ sweeps.squares))
+            errors.append(float(held @ sweeps.squares()))
             bar.update()
             if len(errors) - np.argmin(errors) > 3:
                 break

@@ -40,7 +40,9 @@ class Penalty(NamedTuple):
             root = (vectors * np.sqrt(values)).T
             if self.non_negative:
                 return _non_negative(root, right - self.beta, unit)
-            parts = _non_negative(np.hstack([root, -root]), np.concatenate([right, -right]) - self.beta, unit)
+            parts = _non_negative(
+                np.concatenate([root, -root], axis=1), np.concatenate([right, -right]) - self.beta, unit
+            )
             return parts[: len(right)] - parts[len(right) :]
         # On the sphere, the minimum is that of a ridge. Its norm falls with beta, and is below 1 from |right| on.
         low, high = math.log(1e-16 * values[-1]), math.log(2 * np.linalg.norm(right))

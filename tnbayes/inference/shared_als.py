@@ -72,11 +72,12 @@ class SharedSweeps(Sweeps):
         """A complex system is solved as the real one for the conjugate of the factor, which is twice its size."""
         xp, rank, (matrix, right) = self.xp, len(ridge), self._network.gram(p, self._y, row_weights)
         if is_complex := factor.dtype.kind == "c":
-            matrix = xp.ascontiguousarray(matrix).view(factor.dtype)
+            matrix = matrix.view(factor.dtype)
             matrix = matrix[::2] - 1j * matrix[1::2]  # A^H A
         for j in range(0, len(matrix), rank):
-            matrix[j : j + rank, j : j + rank] += ridge
-        right -= (matrix @ factor.ravel()).conj().view(np.float64)
+            block = matrix[j : j + rank, j : j + rank]
+            block += ridge
+        right -= matrix.dot(factor.ravel()).conj().view(np.float64)
         if is_complex:
             matrix = xp.concatenate([matrix, 1j * matrix], axis=1).view(np.float64).reshape(len(right), -1)
         damping = self._damping[:, : len(right)] * (matrix.diagonal().max() + 1e-20)
@@ -95,15 +96,18 @@ class SharedSweeps(Sweeps):
         objective = finite(sums[-1, -1] / 2 + self._on_tensor)
         if self.penalty is not None:
             objective += self.penalty(lambdas)
-            best = self.penalty.minimise(sums[:-1, :-1], sums[:-1] @ np.append(lambdas, 1))
+            best = self.penalty.minimise(sums[:-1, :-1], sums[:-1, :-1] @ lambdas + sums[-1, :-1])
             # Within the unit ball, lambda grows to the sphere and W shrinks to match, which lowers the penalty on W.
             size = math.sqrt(best @ best) if self.penalty.kind == "unit_norm" else 1.0
-            step, on_tensor = np.append(lambdas - best, 1), self._on_tensor * size**2
+            step, on_tensor = np.concatenate([lambdas - best, [1.0]]), self._on_tensor * size**2
             if size and (lower := step @ sums @ step / 2 + on_tensor + self.penalty(best)) < objective:
                 self.weights, self._on_tensor, lambdas, objective = self.weights * size, on_tensor, best, lower
                 self.set_lambdas(best / size)
-        self.squares = (y - values.real @ move(lambdas, xp)) ** 2
+        self._fitted = values.real, lambdas
         return objective
+
+    def squares(self) -> Array:
+        return (self._y - self._fitted[0] @ move(self._fitted[1], self.xp)) ** 2
 
     def change_penalty(self, penalty: Penalty, strength: float) -> float:
         """Go over from a lambda of unit norm to another penalty. Returns the strength under which f stays as it is.

@@ -81,12 +81,14 @@ class SharedNetwork:
         self.design, self._workers, self._kernel = design, workers, form("candidates", xp)
         self._factors = [xp.zeros((*values.shape[1:], rank), dtype=design.wide) for values in design.values]
         self.mix, self._first_mixed = xp.full(shape, 1 / design.n_candidates), int(intercept)
-        n_bytes = (design.n_rows + 2 * design.slots[-1].stop) * self.mix.size * design.number.itemsize
+        n_bytes = (design.n_rows + 3 * design.slots[-1].stop) * self.mix.size * design.number.itemsize
         require_memory(n_bytes, xp, "This fit", CURE)  # only now is the number of slots known
         empty = form("normal_equations", xp).empty
         self._tables = empty((design.slots[-1].stop, *shape), design.number, xp)
         self._others = empty((design.n_rows, *shape), design.number, xp)
         self._last, self._stale, self._left_out = len(design.columns), set(range(len(design.slots))), -1
+        # In a column of one mode, the product of the other modes never changes.
+        self._ones = {p: self._table(p, 0) for p, column in enumerate(design.columns) if column.n_modes == 1}
         count = min(design.n_rows * row_work(design.columns, rank) / _WORK_PER_SHARD, workers.count, design.n_rows)
         count = max(1, int(count)) if xp is np else 1
         self._shards = [slice(design.n_rows * i // count, design.n_rows * (i + 1) // count) for i in range(count)]
@@ -128,21 +130,20 @@ class SharedNetwork:
         """
         design, (p, q) = self.design, self.design.modes[mode]
         self._leave_out(p)
-        own, features, (slot, t, order) = self._table(p, q), design.features[mode], design.own_rows[p]
-
-        def of_block(rows: slice) -> Array:
-            part = Rows(slot[rows], t[rows], order)
-            return self._kernel.gram(part, own, features, self._others[rows], y[rows], weights[rows])
+        own = self._ones[p] if p in self._ones else self._table(p, q)
+        features, (slot, t, order) = design.features[mode], design.own_rows[p]
 
         def of_shard(blocks: list[slice]) -> Array:
-            sums = of_block(blocks[0])
-            for rows in blocks[1:]:
-                if not self._workers.is_interrupted:
-                    sums += of_block(rows)
+            sums = None
+            for rows in blocks:
+                part = Rows(slot[rows], t[rows], order), own, features, self._others[rows], y[rows], weights[rows]
+                sums = self._kernel.gram(*part) if sums is None else sums + self._kernel.gram(*part)
+                if self._workers.is_interrupted:
+                    break
             return sums
 
         sums = reduce(operator.iadd, self._workers.map(of_shard, self._blocks))  # in a fixed order, so results repeat
-        return sums[:-1, :-1], sums[-1, :-1]
+        return sums[:-1, :-1].copy(), sums[-1, :-1]
 
     def _touch(self, p: int) -> None:
         self._stale.add(p)

@@ -25,6 +25,7 @@ from tnbayes.kernels.normal_equations import Rows
 
 _REGISTERS = 2
 _BLOCK = 64  # rows of the design at a time
+_CACHED = 2**16  # values: smaller tables need no prefetching
 _SLICE = 16  # vectors of the factors, which stay in the cache for all rows
 
 
@@ -100,8 +101,9 @@ def _loops(load: Any, store: Any, registers: int) -> tuple[Any, ...]:
                 right = horner(tables, np.intp(slot[n, first]), order[first], t[n, first], (s,))
                 for p in range(first + 1, len(order)):
                     if p != skip:
-                        for i in range(2 * registers):
-                            prefetch(tables, (slot[later, p], r + i * lanes_of(out)))
+                        if tables.size > _CACHED:
+                            for i in range(2 * registers):
+                                prefetch(tables, (slot[later, p], r + i * lanes_of(out)))
                         left = times(horner(tables, np.intp(slot[n, p]), order[p], t[n, p], (r,)), left, is_complex)
                         right = times(horner(tables, np.intp(slot[n, p]), order[p], t[n, p], (s,)), right, is_complex)
                 store(out, (n, r), left)

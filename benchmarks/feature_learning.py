@@ -35,34 +35,17 @@ def speed(folder):
         yield {"set": name, "plain s": theirs, "ours s": ours, "ratio": theirs / ours}
 
 
-def judge(models, folder, names, n_splits):
-    for name in names:
-        for label, model in models.items():
-            rows = []
-            for seed in range(n_splits):
-                X, y, X_test, y_test = split(folder, name, seed)
-                seconds = timed(model.set_params(random_state=seed).fit, X, y)[1]
-                rows.append({"MSE": np.mean((model.predict(X_test) - y_test) ** 2), "seconds": seconds})
-                if hasattr(model, "posterior_"):
-                    rows[-1]["coverage %"] = scores(model.predict_distribution(X_test), y_test)["coverage %"]
-            yield {"set": name, "model": label, **pd.DataFrame(rows).mean()}
-
-
-MODELS = {"als": tb.FeatureLearningRegressor(), "gibbs": tb.FeatureLearningRegressor(solver="gibbs")}
-OTHERS = {"KernelCPRegressor": tb.KernelCPRegressor(), "BTNRegressor": tb.BTNRegressor()}
-SMALL = ["yacht", "energy", "concrete", "airfoil"]
-
-
 def defaults(folder):
-    return judge(MODELS, folder, SMALL, 10)
-
-
-def other_models(folder):
-    return judge(OTHERS, folder, SMALL, 10)
-
-
-def larger_sets(folder):
-    return judge(MODELS | OTHERS, folder, ["wine_all", "power"], 1)
+    for name in ("yacht", "energy", "concrete", "airfoil"):
+        for solver in ("als", "gibbs"):
+            rows = []
+            for seed in range(10):
+                X, y, X_test, y_test = split(folder, name, seed)
+                model, seconds = timed(tb.FeatureLearningRegressor(solver=solver, random_state=seed).fit, X, y)
+                rows.append({"MSE": np.mean((model.predict(X_test) - y_test) ** 2), "seconds": seconds})
+                if solver == "gibbs":
+                    rows[-1]["coverage %"] = scores(model.predict_distribution(X_test), y_test)["coverage %"]
+            yield {"set": name, "solver": solver, **pd.DataFrame(rows).mean()}
 
 
 def planted_period(_):
@@ -113,7 +96,7 @@ def classification(folder):
     """2,000 training rows, and the others for the test. LightGBM stops early on a tenth of those 2,000."""
     import lightgbm
 
-    for name in ("banana", "magic", "spambase", "pendigits"):
+    for name in ("banana", "magic", "spambase"):
         table = pd.read_csv(folder / "classification" / f"{name}.csv.gz").to_numpy(float)
         X, X_test, y, y_test = train_test_split(table[:, :-1], table[:, -1], train_size=2000, random_state=0)
         model, seconds = timed(tb.FeatureLearningClassifier(random_state=0).fit, X, y)
@@ -126,5 +109,5 @@ def classification(folder):
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", "The objective was still falling after 10 ")
-    parts = [million_rows, speed, defaults, other_models, larger_sets, planted_period, planted_rank, classification]
+    parts = [million_rows, speed, defaults, planted_period, planted_rank, classification]
     run_parts(__doc__, parts)

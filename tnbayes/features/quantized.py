@@ -29,7 +29,8 @@ class QuantizedFourier(FeatureMap):
 
     def __deepcopy__(self, memo: dict) -> Self:
         """It holds numbers alone. A model copies each candidate for each column, which shows in a small fit's time."""
-        vars(twin := object.__new__(type(self))).update(vars(self))
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
         return twin
 
     def fit(self, x: Array) -> Self:

@@ -31,6 +31,7 @@ class Fit(ABC):
     """A fitted posterior. It lives on the host, and predicts on the device of its input."""
 
     posterior: Any
+    maps: list[FeatureMap]  # whose weights the posterior is over
     rank: int
     noise_std: float
     wild_rows: np.ndarray = np.zeros(0, np.intp)

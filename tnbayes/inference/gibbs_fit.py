@@ -47,7 +47,7 @@ class GibbsFit(Fit):
         scale: float,
         history: History,
     ) -> None:
-        self.history, self._maps, self._bins, self._scale = history, problem.maps, bins, scale
+        self.history, self.maps, self._bins, self._scale = history, problem.maps, bins, scale
         draws = [draw for sampler in samplers for draw in sampler.draws]
         rank = max(sampler.chain.rank for sampler in samplers)
         factors = np.zeros((*draws[0].factors.shape[:2], rank, len(draws)), problem.dtype)
@@ -59,7 +59,7 @@ class GibbsFit(Fit):
         self._noises = [_unbiased_noise(sampler).scaled(scale) for sampler in samplers]
         self.rank = problem.rank or max(1, min(_material_rank(sampler) for sampler in samplers))
         self.noise_std = math.sqrt(np.mean([noise.mean_variance for noise in self._noises]))
-        widths = [feature_map.width_ for feature_map in self._maps]
+        widths = [feature_map.width_ for feature_map in self.maps]
         self.row_cost, self.row_size = sum(widths) * weights.size, len(widths) * max(widths) + len(draws)
         self._tilt = self._pooling_bias(problem.x[:: max(1, len(problem.x) // _BIAS_ROWS)])
 
@@ -116,7 +116,7 @@ class GibbsFit(Fit):
         """The regression function, (n, chains, draws), with the noise's mean; and each chain's noise scale."""
         xp, (intercepts, weights, factors) = namespace(x), self.posterior
         weights = move(weights / self._scale, xp, factors.dtype)  # in units that float32 can hold
-        f = form("draws", xp).evaluate_draws(windows(self._maps, x), move(factors, xp), weights)
+        f = form("draws", xp).evaluate_draws(windows(self.maps, x), move(factors, xp), weights)
         f = (move(intercepts, xp) + self._scale * f).reshape(len(x), len(self._noises), -1)
         bins = self._bins(x) if self._bins else None
         means, scales = zip(*(noise.at(x, bins) for noise in self._noises), strict=True)

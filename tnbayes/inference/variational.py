@@ -10,6 +10,7 @@ from tnbayes.backend import Array, move, require_memory, select, to_numpy
 from tnbayes.distributions import IndependentNormal, TensorNormal
 from tnbayes.features import FeatureMap, Polynomial
 from tnbayes.features.base import constant_weights, evaluate
+from tnbayes.features.whitened import whitened
 from tnbayes.inference.base import Inference, Problem
 from tnbayes.inference.schedule import Schedule, rate_share
 from tnbayes.inference.variational_fit import VariationalFit
@@ -31,6 +32,7 @@ class _Variational(Inference):
         tol: float = 0.005,
         prior_scale: float | None = None,
         gradient: str = "exact",
+        whiten: bool = True,
     ) -> None:
         self.batch_size = batch_size
         self.learning_rate = learning_rate
@@ -38,6 +40,7 @@ class _Variational(Inference):
         self.tol = tol
         self.prior_scale = prior_scale
         self.gradient = gradient
+        self.whiten = whiten
 
     @abstractmethod
     def _start(self, shape: tuple[int, int, int], spread: float, generator: np.random.Generator) -> Parameters:
@@ -66,6 +69,7 @@ class _Variational(Inference):
             problem.verbose,
         )
         is_sampled = checks.choice("gradient", self.gradient, ("exact", "sampled")) == "sampled"
+        whiten = checks.flag("whiten", self.whiten)
         prior_scale = None if self.prior_scale is None else checks.positive("prior_scale", self.prior_scale)
         n_values = n_rows * n_columns * dim + n_columns * rank * (24 * dim + 8 * batch_size)
         work, n_bytes = math.prod(shape) * (2 * batch_size + 100), n_values * dtype.itemsize
@@ -77,8 +81,8 @@ class _Variational(Inference):
         start.weights[:] = (-1.0) ** np.arange(rank) / math.sqrt(rank)
         start.intercept[:] = -start.weights.sum()
         q = start.like(move(start.flat, xp, dtype))
-        features = evaluate(problem.maps, move(problem.x, xp), dtype)
-        prior_mean = constant_weights(problem.maps)
+        maps = [whitened(m, x) for m, x in zip(problem.maps, problem.x.T, strict=True)] if whiten else problem.maps
+        features, prior_mean = evaluate(maps, move(problem.x, xp), dtype), constant_weights(maps)
         y, row_weights, centre = (move(array, xp, dtype) for array in (problem.y, problem.row_weights, prior_mean))
         steps = make_steps(q, shape, batch_size, problem.stream.at(purpose=2) if is_sampled else None, problem.workers)
 
@@ -110,7 +114,7 @@ class _Variational(Inference):
         shift, variance = q.dense()
         return VariationalFit(
             posterior=self._posterior(q, prior_mean),
-            maps=problem.maps,
+            maps=maps,
             noise_std=math.sqrt(noise_variance),
             history=schedule.history("elbo", squared_error=np.array(errors)),
             intercept=float(q.intercept[0]),
@@ -130,6 +134,8 @@ class MeanField(_Variational):
         tol: the fit has converged when the ELBO gains less than this, in nats per row, over a fifth of its steps.
         prior_scale: the prior standard deviation of every weight. None learns one per column and basis function.
         gradient: "exact", or the paper's one-sample estimate, "sampled", which is slower and noisier.
+        whiten: hold the prior and the posterior, and take the steps, in a basis that is orthonormal on the training
+            rows. Along that mode of the weights, the gradient is then the natural gradient. False is the paper's basis.
     """
 
     def _start(self, shape: tuple[int, int, int], spread: float, generator: np.random.Generator) -> Parameters:
@@ -159,6 +165,7 @@ class Structured(_Variational):
         tol: float = 0.005,
         prior_scale: float | None = None,
         gradient: str = "exact",
+        whiten: bool = True,
     ) -> None:
         self.mean_rank = mean_rank
         super().__init__(
@@ -168,6 +175,7 @@ class Structured(_Variational):
             tol=tol,
             prior_scale=prior_scale,
             gradient=gradient,
+            whiten=whiten,
         )
 
     def _start(self, shape: tuple[int, int, int], spread: float, generator: np.random.Generator) -> Parameters:

@@ -47,7 +47,7 @@ class BTNRegressor(BayesianRegressor):
         rank_: the rank. Where it was adapted, the number of components that hold over 1% of the target's variance.
         noise_: the noise's standard deviation, in root mean square over the training rows.
         wild_rows_: the positions of the training rows whose targets were set aside as errors.
-        features_: the fitted feature map of each column.
+        features_: the fitted feature map of each column. The variational inferences whiten it, and keep it as `source`.
         history_: the `History` of the fit.
     """
 
@@ -84,6 +84,7 @@ class BTNRegressor(BayesianRegressor):
             noise = checks.positive("noise", noise)
         positions = self._run(inference.run, (X, y, sample_weight), inference.default_features, rank, noise)
         self._present_posterior(positions)
+        self.features_ = self._fit.maps
         self._warn_if_unconverged()
         return self
 

@@ -7,6 +7,7 @@ from tests import strict_cupy
 from tests.helpers import assert_close, normal, rmse, table
 from tnbayes.features import Polynomial
 from tnbayes.inference import MeanField, Structured
+from tnbayes.inference.rollback import Rollback
 
 families = pytest.mark.parametrize("family", [MeanField, Structured])
 unconverged = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -75,6 +76,32 @@ def test_stopping_early_warns():
     with pytest.warns(ConvergenceWarning, match="Raise max_iter"):
         fitted = model(Structured(max_iter=3)).fit(*table()[:2])
     assert (fitted.history_.converged, fitted.history_.n_iter) == (False, 3)
+
+
+@families
+def test_a_round_that_goes_astray_is_taken_back(family, monkeypatch):
+    restore, calls = Rollback.restore, []
+    monkeypatch.setattr(Rollback, "restore", lambda self: calls.append(None) or restore(self))
+    X, y, f = table(n_columns=8)
+    assert rmse(model(family(learning_rate=1.0), dtype="float32").fit(X, y).predict(X), f) < 0.2
+    assert calls
+
+
+@families
+def test_outliers_in_several_columns_at_once_do_not_wreck_a_large_basis(family):
+    z = normal(4000, 6)
+    X = np.exp(1.2 * z[:, :1] + 0.5 * z)
+    y = np.sin(np.log(X[:, 0])) + 0.3 * np.log(X[:, 1]) + 0.2 * normal(4000)
+    fitted = model(family(), features=Polynomial(60), dtype="float32").fit(X[:3000], y[:3000])
+    assert rmse(fitted.predict(X[3000:]), y[3000:]) < 0.3
+
+
+@families
+def test_whitening_keeps_the_meaning_of_coefficients(family):
+    X, y, _ = table()
+    white = model(family(), rank=1, features=Polynomial(6)).fit(X[:, :1], y)
+    phi = white.features_[0].source.transform(X[:, 0])
+    assert np.ptp(white.predict(X[:, :1]) - phi @ [white.coefficient([k]).mean for k in range(6)]) < 1e-9
 
 
 def test_a_divergence_is_an_error():

@@ -56,7 +56,9 @@ class Observations(ABC):
         self.mean_weight, self.n_observed, self.units = np.ones(len(x)), np.full(len(x), size), np.ones(len(x))
         squares = self._squares(x) if w is None else None
         if squares is None or np.isnan(squares).any():
-            require_memory(3 * x.nbytes, xp, "A tensor with holes or weights", "Pass its observed cells as a sparse one.")
+            require_memory(
+                3 * x.nbytes, xp, "A tensor with holes or weights", "Pass its observed cells as a sparse one."
+            )
             w = xp.where(xp.isnan(x), False, True if w is None else w)
             x, squares = xp.where(w > 0, x, 0), None
             self.n_observed = to_numpy((w > 0).sum(axis=1)) + n_zeros

@@ -1,4 +1,4 @@
-"""A feature map in a basis that is orthonormal over a column's training values."""
+"""A feature map in a basis that is about orthogonal over a column's training values."""
 
 import numpy as np
 
@@ -6,9 +6,9 @@ from tnbayes.backend import Array, move, namespace
 from tnbayes.backend.arrays import order_statistics
 from tnbayes.features.base import FeatureMap, LocalFeatureMap
 
-# Of the features' mean squared length. It caps the stretch of a direction that few rows use, and with it their values:
-# at 1e-5, products over correlated, heavy-tailed columns overflow.
-_DAMPING = 1e-3
+_DAMPING = 1e-3  # of the features' mean squared length: it bounds the stretch of directions that no row uses
+_LEVERAGE = 20  # the most that a row may have. Beyond it, an outlier's gradient can wreck the whole fit
+_SQUARED_LENGTH = 2  # of the new features, on average: whatever d is, a step then moves a factor about as far
 _SAMPLE = 2048  # evenly spaced quantiles
 
 
@@ -35,7 +35,14 @@ def whitened(source: FeatureMap, x: Array) -> FeatureMap:
     if isinstance(source, LocalFeatureMap):
         return source
     phi = source.transform(order_statistics(x, np.linspace(0, 1, min(len(x), _SAMPLE))).astype(np.float64))
-    gram, identity = phi.T @ phi / len(phi), np.eye(source.dim_)
-    if np.allclose(gram, identity):
+    weights, identity = np.full(len(phi), 1 / len(phi)), np.eye(source.dim_)
+    if np.allclose(gram := (phi.T * weights) @ phi, identity):
         return source
-    return Whitened(source, np.linalg.inv(np.linalg.cholesky(gram + _DAMPING * np.trace(gram) * identity)).T)
+    damping = _DAMPING * np.trace(gram) * identity
+    for _ in range(12):  # rows of high leverage count for more, until they have less
+        matrix = np.linalg.inv(np.linalg.cholesky((phi.T * weights) @ phi + damping)).T
+        leverages = ((phi @ matrix) ** 2).sum(axis=1)
+        if leverages.max() < 1.2 * _LEVERAGE:
+            break
+        weights *= np.maximum(1, leverages / _LEVERAGE)
+    return Whitened(source, matrix * (_SQUARED_LENGTH / leverages.mean()) ** 0.5)

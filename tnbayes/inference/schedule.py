@@ -25,7 +25,7 @@ class Schedule:
 
     The climb ends when the score over its latest fifth is less than `tol` above that over the fifth before. The
     cool-down takes the last quarter of all steps; if the limit of `max_iter` forces it, the fit has not converged.
-    Iterate for each round's batches and rates, and append its score to `scores`.
+    Iterate for each round's batches and rates, and append its score to `scores`. A round without one is run again.
     """
 
     n_rows: int
@@ -58,6 +58,8 @@ class Schedule:
                 rows, self._queue = np.split(self._queue, [n_steps * self.batch_size])
                 cooling = np.minimum(1, 4 * (1 - (self._steps + np.arange(n_steps)) / self._end))
                 yield rows.reshape(n_steps, -1), cooling * adam_rates(self.learning_rate, self._steps, n_steps)
+                if len(self.scores) == len(self._epochs):
+                    continue
                 self._steps += n_steps
                 self._epochs.append(self._steps * self.batch_size / self.n_rows)
                 bar.update(int(self._epochs[-1]) - bar.n)

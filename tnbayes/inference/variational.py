@@ -6,12 +6,13 @@ from abc import abstractmethod
 import numpy as np
 
 from tnbayes import checks
-from tnbayes.backend import Array, move, require_memory, select, to_numpy
+from tnbayes.backend import Array, move, namespace, require_memory, select, to_numpy
 from tnbayes.distributions import IndependentNormal, TensorNormal
 from tnbayes.features import FeatureMap, Polynomial
 from tnbayes.features.base import constant_weights, evaluate
 from tnbayes.features.whitened import whitened
 from tnbayes.inference.base import Inference, Problem
+from tnbayes.inference.rollback import Rollback
 from tnbayes.inference.schedule import Schedule, rate_share
 from tnbayes.inference.variational_fit import VariationalFit
 from tnbayes.kernels.elbo import Objective, Parameters, make_steps
@@ -19,6 +20,7 @@ from tnbayes.tensor import CPTensor
 
 _AUTO_RANK = 10
 _FIRST_KL_WEIGHT = 0.01
+_FIRST_ERROR = 100.0  # far more than a start has
 _LEAST_VARIANCE = 1e-12
 
 
@@ -88,22 +90,21 @@ class _Variational(Inference):
 
         prior_variance = xp.full(shape[:2], prior_scale**2 if prior_scale else 0.3 / n_columns)
         noise_variance = 0.1 if isinstance(problem.noise, str) else max(problem.noise**2, _LEAST_VARIANCE)
-        errors = []
-        with np.errstate(all="ignore"):  # a divergence is reported below
+        errors, rollback = [], Rollback(q.flat, steps.moments)
+        with np.errstate(all="ignore"):  # a divergence is taken back
             for batches, rates in schedule:
+                rollback.keep(prior_variance, noise_variance)
                 kl_weight = _FIRST_KL_WEIGHT ** (1 - schedule.warmth) / n_rows
                 precision = (1 / prior_variance).astype(dtype)
                 objective = Objective(features, y, row_weights, centre, precision, 1 / noise_variance, kl_weight)
-                error = steps(objective, batches, rates * rate_share(n_columns)) / batches.size
-                shift, variance = q.dense()
-                second_moment = (shift * shift + variance).mean(axis=2, dtype=np.float64)
-                if prior_scale is None and schedule.warmth == 1:  # earlier, it would shrink around the start
-                    prior_variance = _learn_prior(second_moment, prior_variance, rank)
-                kl = rank * (second_moment / prior_variance - 1 + xp.log(prior_variance)).sum() - xp.log(variance).sum()
+                error = steps(objective, batches, rates * (rate_share(n_columns) * rollback.rate_share)) / batches.size
+                learns = prior_scale is None and schedule.warmth == 1  # earlier, it would shrink around the start
+                prior_variance, kl = _prior_and_kl(q, prior_variance, learns)
                 schedule.shuffle()
-                error, kl = to_numpy(xp.stack([error, 0.5 * (kl + q.weights @ q.weights)])).tolist()
-                if not math.isfinite(error + kl):
-                    raise FloatingPointError("The fit diverged. Lower learning_rate, or use a bounded feature map.")
+                error, kl = to_numpy(xp.stack([error, kl])).tolist()
+                if _has_diverged(error if math.isfinite(kl) else math.nan, errors, problem, batches):
+                    prior_variance, noise_variance = rollback.restore()
+                    continue
                 if isinstance(problem.noise, str):
                     noise_variance = max(error, _LEAST_VARIANCE)
                 errors.append(error)
@@ -134,7 +135,7 @@ class MeanField(_Variational):
         tol: the fit has converged when the ELBO gains less than this, in nats per row, over a fifth of its steps.
         prior_scale: the prior standard deviation of every weight. None learns one per column and basis function.
         gradient: "exact", or the paper's one-sample estimate, "sampled", which is slower and noisier.
-        whiten: hold the prior and the posterior, and take the steps, in a basis that is orthonormal on the training
+        whiten: hold the prior and the posterior, and take the steps, in a basis that is orthogonal on the training
             rows. Along that mode of the weights, the gradient is then the natural gradient. False is the paper's basis.
     """
 
@@ -193,6 +194,23 @@ class Structured(_Variational):
         shift = CPTensor((None, [q.basis_factor, q.component_factor.T, q.column_factor]))
         log_variances = (q.basis_log_variance, q.component_log_variance, q.column_log_variance)
         return TensorNormal(shift + prior, [np.exp(log_variance) for log_variance in log_variances])
+
+
+def _has_diverged(error: float, errors: list[float], problem: Problem, rows: np.ndarray) -> bool:
+    """Whether a round's error is far above both the last one and that of predicting a constant."""
+    if error <= 3 * (errors[-1] if errors else _FIRST_ERROR):
+        return False
+    return not error <= 3 * np.mean(problem.row_weights[rows] * problem.y[rows] ** 2) + 1
+
+
+def _prior_and_kl(q: Parameters, prior_variance: Array, learns: bool) -> tuple[Array, Array]:
+    """The prior's variances, after a step if it `learns`; and the KL term, with the penalty on the weights c."""
+    xp, (shift, variance), rank = namespace(q.flat), q.dense(), len(q.weights)
+    second_moment = (shift * shift + variance).mean(axis=2, dtype=np.float64)
+    if learns:
+        prior_variance = _learn_prior(second_moment, prior_variance, rank)
+    kl = rank * (second_moment / prior_variance - 1 + xp.log(prior_variance)).sum() - xp.log(variance).sum()
+    return prior_variance, 0.5 * (kl + q.weights @ q.weights)
 
 
 def _learn_prior(second_moment: Array, variance: Array, rank: int) -> Array:

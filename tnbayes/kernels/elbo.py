@@ -137,13 +137,15 @@ class ArraySteps:
     """Adam steps that update `q` in place. With a `stream`, the gradient is sampled.
 
     Attributes:
+        moments: all the state that the steps have: Adam's two moments, and the added gradient.
         added_gradient: laid out like `q.flat`. A caller may write the gradient of a further penalty there.
     """
 
     def __init__(self, q: Parameters, stream: Stream | None = None) -> None:
         self._xp, self._q, self._stream, self._done = namespace(q.flat), q, stream, 0
         self._gradient = q.like(self._xp.zeros_like(q.flat))
-        self._first, self._second, self.added_gradient = (self._xp.zeros_like(q.flat) for _ in range(3))
+        self.moments = self._xp.zeros((3, len(q.flat)), dtype=q.flat.dtype)
+        self.added_gradient = self.moments[2]
 
     def __call__(self, objective: Objective, batches: np.ndarray, rates: np.ndarray) -> Array:
         """One step for each row of `batches`. Returns the sum of their squared errors, without synchronising."""
@@ -154,7 +156,7 @@ class ArraySteps:
                 noise = self._stream.at(step=self._done).normal(shape, self._xp, dtype=q.flat.dtype)
             error += gradient(q, objective, rows, self._gradient, noise)
             total = self._gradient.flat + self.added_gradient
-            q.flat[...], self._first, self._second = adam(q.flat, total, self._first, self._second, rate)
+            q.flat[...], self.moments[0], self.moments[1] = adam(q.flat, total, self.moments[0], self.moments[1], rate)
             self._done += 1
         return error
 

@@ -95,21 +95,21 @@ class FusedSteps:
         self._space = _Space(*(aligned_zeros(shape, dtype) for shape in shapes))
         self._q, self._gradient, self._workers = q, q.like(np.zeros_like(q.flat)), workers
         self._burst = max(1, _BURST_WORK // max(1, work))
-        self._moments = aligned_zeros((3, padded(len(q.flat), dtype)), dtype)  # Adam's two, and the added gradient
-        self.added_gradient = self._moments[2, : len(q.flat)]
+        self.moments = aligned_zeros((3, padded(len(q.flat), dtype)), dtype)
+        self.added_gradient = self.moments[2, : len(q.flat)]
 
     def __call__(self, objective: Objective, batches: np.ndarray, rates: np.ndarray) -> float:
         q, out, space, threads = self._q, self._gradient, self._space, range(len(self._space.sums))
         if len(threads) == 1:
             bursts = [slice(first, first + self._burst) for first in range(0, len(rates), self._burst)]
-            return sum(_steps(q, objective, space, out, self._moments, batches[i], rates[i]) for i in bursts)
+            return sum(_steps(q, objective, space, out, self.moments, batches[i], rates[i]) for i in bursts)
         error = 0.0
         for rows, rate in zip(batches, rates, strict=True):
             _prepare(q, objective, space, rows)
             self._workers.map(partial(_forward, q, objective, space), threads)
             error += _residuals(q, objective, space, out, rows)
             self._workers.map(partial(_backward, q, objective, space, out), threads)
-            _finish(q, objective, space, out, self._moments, rate)
+            _finish(q, objective, space, out, self.moments, rate)
         return error
 
 

@@ -30,8 +30,8 @@ class FusedSteps:
     def __init__(self, q: Parameters, shape: tuple[int, int, int], batch_size: int, workers: Workers) -> None:
         xp, (p, d, r), b, m = namespace(q.flat), shape, batch_size, len(q.component_factor)
         planes, empty = p if m else 2 * p, partial(xp.empty, dtype=q.flat.dtype)
-        self._q, self._old, self._moments = q, empty(len(q.flat)), xp.zeros((3, len(q.flat)), dtype=q.flat.dtype)
-        self.added_gradient = self._moments[2]  # after Adam's two
+        self._q, self._old, self.moments = q, empty(len(q.flat)), xp.zeros((3, len(q.flat)), dtype=q.flat.dtype)
+        self.added_gradient = self.moments[2]
         self._design, self._rows = empty((planes, d, b)), empty((2 * p + 2) * b + 1)
         self._dense = self._shift = empty(p * d * (m + 1) + r if m else (planes, d, r))
         self._d_u, self._d_rows, self._totals = empty((p, b)), empty(p * d), empty((min(b, _ROW_BLOCKS), 2 * r + 2))
@@ -58,7 +58,7 @@ class FusedSteps:
         *table, precision = map(xp.ascontiguousarray, objective[:5])
         step, error = xp.zeros((), dtype=np.int64), xp.zeros(())
         course = move(np.ascontiguousarray(batches), xp, np.int64), move(rates, xp, old.dtype), step
-        optimiser, sums = (old, q.flat, self._moments, rows), (self._d_u, self._totals)
+        optimiser, sums = (old, q.flat, self.moments, rows), (self._d_u, self._totals)
 
         def phase(name: str, threads: int, *arguments: object, block: int = 256) -> Callable[[], None]:
             return partial(self._launch, name, blocks(threads, block), block, *arguments)

@@ -12,7 +12,6 @@ def real(folder, name):
         "covid19": datasets.load_covid19_serology,
         "indian_pines": datasets.load_indian_pines,
         "kinetic": datasets.load_kinetic,
-        "IL2": datasets.load_IL2data,
     }
     if name in bundled:
         return bundled[name]().tensor

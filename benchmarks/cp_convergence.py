@@ -27,32 +27,41 @@ def error(cp, tensor):
 
 
 def tensorly_runs(tensor, rank, non_negative):
-    """Each way to call TensorLy, and its errors by iteration."""
+    """Each way to call TensorLy, its errors by iteration, and the seconds that they all took."""
+    mask = ~np.isnan(tensor) if np.isnan(tensor).any() else None
     if non_negative:
         call = partial(non_negative_parafac_hals, tensor, rank, random_state=0)
-        yield call, np.array(call(n_iter_max=1000, return_errors=True)[1])
-        return
-    mask = ~np.isnan(tensor) if np.isnan(tensor).any() else None
-    for linesearch in (False, True):
+        (_, errors), seconds = timed(partial(call, n_iter_max=1000, return_errors=True))
+        yield call, np.array(errors), seconds
+    for linesearch in () if non_negative else (False, True):
         call = partial(parafac, np.nan_to_num(tensor), rank, mask=mask, linesearch=linesearch, random_state=0)
-        errors = []  # with a mask, what it reports is not the error of the observed cells
-        call(n_iter_max=1000, callback=lambda cp, e, log=errors: log.append(e if mask is None else error(cp, tensor)))
-        yield call, np.array(errors[1:])
+        log = []
+
+        def callback(cp, reported, log=log):  # with a mask, what it reports is not the error of the observed cells
+            log.append((reported, 0) if mask is None else timed(error, cp, tensor))
+
+        seconds = timed(partial(call, n_iter_max=1000, callback=callback))[1]
+        yield call, np.array(log)[1:, 0], seconds - np.array(log)[:, 1].sum()
 
 
 def seconds_of(call):
     first = timed(call)[1]
-    return first if first > 1 else race({"call": call}, repeats=3)["call"]
+    return first if first > 0.3 else race({"call": call}, repeats=3)["call"]
+
+
+def seconds_to(target, call, errors, whole):
+    """A long run is not repeated: its iterations after the first count pro rata."""
+    n = 1 + int(np.argmax(errors <= target))
+    if whole < 1:
+        return seconds_of(partial(call, n_iter_max=n))
+    first = timed(partial(call, n_iter_max=1))[1]
+    return first + (whole - first) * (n - 1) / (len(errors) - 1)
 
 
 def compare(name, tensor, rank, non_negative=False):
     runs = list(tensorly_runs(tensor, rank, non_negative))
     target = 1.0001 * runs[0][1][-1]
-    theirs = min(
-        seconds_of(partial(call, n_iter_max=1 + int(np.argmax(errors <= target))))
-        for call, errors in runs
-        if errors.min() <= target
-    )
+    theirs = min(seconds_to(target, *run) for run in runs if run[1].min() <= target)
     ours = 0
     for options in ({}, {"n_starts": 8}):
         call = partial(tb.parafac, tensor, rank, non_negative=non_negative, random_state=0, **options)

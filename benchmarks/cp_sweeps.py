@@ -10,8 +10,8 @@ from functools import cache, partial
 import numpy as np
 import pyttb
 import tensorly as tl
-from common import race, run_parts
-from cp_cases import planted
+from common import race, run_parts, timed
+from cp_cases import planted, with_holes
 from tensorly.decomposition import parafac
 
 import tnbayes as tb
@@ -53,18 +53,17 @@ def machine(dtype):
 def sweep(shape, rank, dtype, order):
     tensor = np.asarray(planted(shape, 2 * rank, 0.5, dtype=dtype), order=order)
     start = tb.random_cp(shape, rank, random_state=0, normalise_factors=False, dtype=dtype)
-    n = int(np.clip(2e9 // (tensor.size * max(rank, 16)), 4, 100))
-    n_ours = max(n, 20)
+    n = int(np.clip(2e9 // (tensor.size * max(rank, 16)), 6, 100))
     calls = {
-        "ours": partial(tb.parafac, tensor, rank, init=start, n_iter_max=n_ours, tol=0),
+        "ours": partial(tb.parafac, tensor, rank, init=start, n_iter_max=n, tol=0),
         "TensorLy": partial(parafac, tensor, rank, init=tuple(start), n_iter_max=n, tol=0),  # it then skips the error
     }
     if dtype == "float64":  # pyttb has no other precision
         calls["pyttb"] = partial(
             pyttb.cp_als, pyttb.tensor(tensor), rank, 0, n, init=pyttb.ktensor(start.factors), printitn=0
         )
-    seconds = race(calls, repeats=5 if tensor.size < 1e6 else 2 if tensor.size < 1e8 else 1)
-    ours, (rate, bandwidth) = seconds.pop("ours") / n_ours, machine(dtype)
+    seconds = race(calls, repeats=5 if tensor.size < 1e6 else 2 if tensor.size < 1e7 else 1)
+    ours, (rate, bandwidth) = seconds.pop("ours") / n, machine(dtype)
     floor = len(shape) / (len(shape) - 1) * max(tensor.size * rank / rate, tensor.nbytes / bandwidth)
     row = {"shape": "x".join(map(str, shape)), "rank": rank, "type": f"{dtype} {order}", "our ms": 1e3 * ours}
     return (
@@ -83,6 +82,19 @@ def small(folder):
 
 def large(folder):
     return with_means([sweep(*case) for case in LARGE])
+
+
+def holes(folder):
+    """With 15% of the cells missing. TensorLy imputes them, and we solve each row's own system, at rank^2 a cell."""
+    for shape, rank in (((100, 100, 100), 5), ((100, 100, 100), 20), ((40, 40, 40), 20), ((100, 100, 100), 48)):
+        tensor, start = planted(shape, rank, 0.5), tb.random_cp(shape, rank, random_state=0, normalise_factors=False)
+        options = {"mask": ~np.isnan(with_holes(tensor, 0.15)), "init": tuple(start), "n_iter_max": 20, "tol": 0}
+        seconds = race({call: partial(call, tensor, rank, **options) for call in (tb.parafac, parafac)}, repeats=1)
+        yield {
+            "shape": "x".join(map(str, shape)),
+            "rank": rank,
+            "TensorLy / ours": seconds[parafac] / seconds[tb.parafac],
+        }
 
 
 def batched(folder):
@@ -104,10 +116,10 @@ def sparse(folder):
     start = tb.random_cp(tensor.shape, 16, random_state=0, normalise_factors=False)
     calls = {
         "ours": partial(tb.parafac, tensor, 16, init=start, n_iter_max=20, tol=0),
-        "pyttb": partial(pyttb.cp_als, theirs, 16, 0, 2, init=pyttb.ktensor(start.factors), printitn=0),
+        "pyttb": partial(pyttb.cp_als, theirs, 16, 0, 20, init=pyttb.ktensor(start.factors), printitn=0),
     }
-    seconds = race(calls, repeats=2)
-    yield {"our ms": 1e3 * seconds["ours"] / 20, "pyttb / ours": seconds["pyttb"] / 2 / (seconds["ours"] / 20)}
+    ours, theirs = race({"ours": calls["ours"]}, repeats=3)["ours"], timed(calls["pyttb"])[1]
+    yield {"our ms": 1e3 * ours / 20, "pyttb / ours": theirs / ours}
 
 
 def algebra(folder):
@@ -140,4 +152,4 @@ def algebra(folder):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    run_parts(__doc__, [small, large, batched, sparse, algebra])
+    run_parts(__doc__, [small, large, holes, batched, sparse, algebra])

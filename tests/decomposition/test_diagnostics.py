@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from scipy.sparse import coo_array
+from tensorly.datasets import load_kinetic
 
 import tnbayes as tb
 from tests.decomposition.cases import P, X, observed, planted
@@ -88,6 +89,13 @@ def test_select_rank_is_not_lured_by_an_artefact_that_no_rank_fits():
     ridge = 0.2 * (np.abs(grid[:, None] - grid) < 0.02)  # like the scatter in a fluorescence spectrum
     tensor = tb.cp_to_tensor((None, [np.abs(normal(5, 2)), *peaks])) + ridge
     assert tb.select_rank(tensor, range(1, 5), random_state=0, n_iter_max=300).best_rank == 2
+
+
+def test_select_rank_is_not_put_off_by_collinear_components():
+    data = load_kinetic()
+    tensor = np.ma.masked_array(data.tensor, data.missing_values_position)[::3, :, :, ::3]
+    found = tb.select_rank(tensor, [1, 2], non_negative=True, random_state=0)
+    assert (found.best_rank, found.table[1]["core_consistency"] < 90) == (2, True)
 
 
 @pytest.mark.parametrize("convert", [np.asarray, coo_array])

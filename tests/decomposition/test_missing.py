@@ -14,7 +14,7 @@ def test_hidden_values_never_matter(solver):
         (np.where(SEEN, X, np.nan), {}),
         (np.where(SEEN, X, -999), {"mask": SEEN}),
         (np.where(SEEN, X, np.inf), {"mask": SEEN.astype(float)}),
-        (np.where(SEEN, X, 1e300), {"weights": SEEN.astype(int)}),
+        (np.where(SEEN, X, 1e300), {"weights": SEEN}),
         (np.ma.masked_array(np.where(SEEN, X, 7), ~SEEN), {}),
     ]
     first, *others = (tb.parafac(t, 2, solver=solver, random_state=0, **options).to_tensor() for t, options in forms)
@@ -31,6 +31,15 @@ def test_weighted_sweeps_solve_each_rows_least_squares(xp, dtype, shape, rank):
     cp = tb.parafac(xp.asarray(np.asfortranarray(tensor)), rank, weights=xp.asarray(weights), **options)
     assert_close(cp.to_tensor(), slow_als(tensor, weights, start, 3, 0.3), 1e-3 if dtype == "float32" else 1e-9)
     assert cp.errors[-1] == pytest.approx(error(cp, tensor, weights), rel=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+@pytest.mark.parametrize("missing", [0.02, 0.5])
+def test_few_holes_and_many_give_the_same_least_squares(xp, dtype, missing):
+    tensor, seen = np.asfortranarray(normal(9, 10, 11, dtype=dtype)), observed((9, 10, 11), missing)
+    start = [normal(size, 5, seed=mode, dtype=dtype) for mode, size in enumerate(tensor.shape)]
+    cp = tb.parafac(xp.asarray(tensor), 5, mask=seen, init=(None, start), n_iter_max=2, tol=0)
+    assert_close(cp.to_tensor(), slow_als(tensor, 1.0 * seen, start, 2), 1e-3 if dtype == "float32" else 1e-9)
 
 
 @pytest.mark.parametrize("solver", ["als", "sgd"])

@@ -36,6 +36,14 @@ def test_stored_entries_may_be_missing_or_weighted_among_zeros(xp):
     assert_close(tb.parafac(tensor, 2, weights=weights, **FEW).to_tensor(), dense.to_tensor(), 1e-8)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_slice_of_holes_among_zeros_does_no_harm(dtype):
+    tensor = X.astype(dtype)
+    tensor[2] = np.nan
+    with pytest.warns(UserWarning, match=r"slices \[2\] of mode 0"):
+        assert error(tb.parafac(coo_array(tensor), 2), tensor) < 1e-5
+
+
 def test_every_kind_of_sparse_array_gives_the_same_fit():
     matrix = np.round(5 * normal(9, 8)) * observed((9, 8), 0.4)
     coo, order = coo_array(matrix), np.random.default_rng(0).permutation(2 * np.count_nonzero(matrix))

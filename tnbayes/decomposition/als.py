@@ -25,7 +25,7 @@ def fit_als(data: Observations, settings: Settings, start: Start, watch: Watch) 
     final = np.zeros(n, RECORD)
     final["data_norm"], final["kept_objective"] = ~data.is_zero, np.inf
     final["warm_up"], final["revivals"] = warm_up.lengths, _REVIVALS * can_revive
-    ridges = np.array(settings.l2_reg)[:, None] * (start.units / data.units) ** 2 / data.mean_weight
+    ridges = start.ridges(data, settings)
 
     # These shrink to the fits in hand, as others end.
     members, records, part, n_left, audits, sweep = np.arange(n), final.copy(), data, n, 0, None

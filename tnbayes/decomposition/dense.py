@@ -1,7 +1,7 @@
 """Dense tensors, read where they lie unless they have holes or weights."""
 
 import math
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from tnbayes.backend.threads import Workers
 from tnbayes.decomposition.observations import Observations, Products, Sample, divide, random_indices
 from tnbayes.kernels.dispatch import form_for
 from tnbayes.tensor import multi_mode_dot
+from tnbayes.tensor.sparse import Entries, SparseProducts
 from tnbayes.tensor.tree import DimensionTree, memory_order
 
 
@@ -23,6 +24,7 @@ class Dense(Observations):
         def flat(array: Array) -> Array:
             return array.transpose(0, *(1 + mode for mode in self._axes)).reshape(len(tensors), -1)
 
+        self._is_one_mask = len(tensors) == 1 and (weights is None or weights.dtype == bool)
         if weights is not None:
             weights = flat(weights)
         super().__init__(tensors.shape[1:], flat(tensors), weights, 0, workers)
@@ -30,9 +32,25 @@ class Dense(Observations):
     def products(self, width: int, free: tuple[int, ...]) -> Products:
         return DimensionTree(self._shaped(self.values), self._axes, width, free, self.workers)
 
-    def weight_products(self, width: int, free: tuple[int, ...]) -> Products:
+    def weight_products(self, width: int, free: tuple[int, ...]) -> tuple[Products, float]:
+        # A hole costs some five times what a cell of a dense pass does, and listing it as much as 400 columns.
+        are_few = self._is_one_mask and (1 - self.n_observed[0] / self.values.size) * (5 + 400 / width) < 1.5
+        if are_few and self._holes is not None:
+            return SparseProducts(self._holes, 0, width, self.workers), float(1 / self.mean_weight[0])
         weights = self.xp.asarray(self.weights, dtype=self.dtype)
-        return DimensionTree(self._shaped(weights), self._axes, width, free, self.workers)
+        return DimensionTree(self._shaped(weights), self._axes, width, free, self.workers), 0.0
+
+    @cached_property
+    def _holes(self) -> Entries | None:
+        """The missing cells, with minus the others' weight; unless a slice is so empty that the two would cancel."""
+        xp = self.xp
+        stored = xp.unravel_index(xp.flatnonzero(self.weights == 0), self._layout)
+        indices = xp.stack([stored[self._axes.index(mode)].astype(np.int32) for mode in range(len(self.shape))])
+        holes = Entries(self.shape, indices, xp.full((1, indices.shape[1]), -1 / self.mean_weight[0], self.dtype))
+        fullest = (
+            int(xp.diff(slices.starts).max()) * size for slices, size in zip(holes.slices, self.shape, strict=True)
+        )
+        return holes if max(fullest) < 0.99 * self.values.size else None
 
     def residual(self, factors: list[Array]) -> Array:
         n, _, rank = factors[0].shape
@@ -85,6 +103,7 @@ class Dense(Observations):
         require_memory(6 * self.values.nbytes, self.xp, "Holding cells out", "Use float32, or a part of the tensor.")
         held, tensors = stream.uniform((1, *self.shape), self.xp) < share, self._shaped(self.cells())
         weights = True if self.weights is None else self._shaped(self.weights)
+        weights = weights > 0 if self._is_one_mask else weights * self.mean_weight[0]
         return Dense(tensors, weights * ~held, self.workers), Dense(tensors, weights * held, self.workers)
 
     def compress(self, bases: list[Array], core: Array, with_data: bool) -> Array:

@@ -1,8 +1,10 @@
 """What every decomposition goes through: a start, a solver under a progress bar, and the warnings."""
 
+import inspect
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -82,10 +84,8 @@ def warn_of_unobserved(unobserved: list[np.ndarray], settings: Settings) -> None
 
 def warn(message: str, category: type[Warning] | None = None) -> None:
     """A warning, by default of convergence, that points at the user's line."""
-    import inspect
-
     if category is None:
-        from sklearn.exceptions import ConvergenceWarning as category
+        category = import_module("sklearn.exceptions").ConvergenceWarning  # slow to load, and seldom needed
     frame, level = inspect.currentframe(), 1
     while frame is not None and Path(frame.f_code.co_filename).parent == Path(__file__).parent:
         frame, level = frame.f_back, level + 1

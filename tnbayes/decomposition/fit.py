@@ -1,5 +1,6 @@
 """The functions that fit a CP model."""
 
+import inspect
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeAlias
 
@@ -138,7 +139,7 @@ def project(cp_tensor: Any, new_tensor: Any, mode: int = 0, **options: Any) -> A
     if is_single := len(shape) == cp.ndim - 1:
         axis = (*[slice(None)] * mode, None)
         new_tensor = (new_tensor if hasattr(new_tensor, "shape") else np.asarray(new_tensor))[axis]
-        options |= {key: options[key][axis] for key in ("mask", "weights") if np.shape(options.get(key)) == shape}
+        options |= {key: options[key][axis] for key in ("mask", "weights") if np.shape(options.get(key, 0)) == shape}
     given, shape = shape, tuple(np.shape(new_tensor))
     if len(shape) != cp.ndim or shape[:mode] + shape[mode + 1 :] != cp.shape[:mode] + cp.shape[mode + 1 :]:
         raise ValueError(f"new_tensor must have the model's shape, {cp.shape}, in all but mode {mode}; got {given}.")
@@ -153,7 +154,8 @@ def project(cp_tensor: Any, new_tensor: Any, mode: int = 0, **options: Any) -> A
 
 def settings_from(caller: str, rank: int, options: dict[str, Any]) -> Settings:
     """Settings from some of `parafac`'s keywords, and its defaults for the rest."""
-    defaults = {name: value for name, value in parafac.__kwdefaults__.items() if name in Settings.__annotations__}
+    keywords = inspect.signature(parafac).parameters
+    defaults = {name: keywords[name].default for name in Settings.__annotations__ if name != "rank"}
     if unknown := sorted(options.keys() - defaults.keys()):
         raise TypeError(f"{caller}() got an unexpected keyword argument {unknown[0]!r}")
     return Settings(rank=rank, **defaults | options)

@@ -55,7 +55,7 @@ def judge(
             errors[b], fit.momentum = math.nan, 0
             continue
         noise = 4 * eps * max(sums[b, 1], 1)
-        squared_error = sums[b, 4] if fit.needs_audit else max(fit.data_norm + sums[b, 0], 0)
+        squared_error = sums[b, 4] if fit.needs_audit else abs(fit.data_norm + sums[b, 0])
         fit.squared_error, fit.objective = squared_error, squared_error + sums[b, 3]
         fit.noise = 0 if fit.needs_audit else noise
         fit.is_worse = fit.momentum > 0 and not fit.objective <= fit.kept_objective

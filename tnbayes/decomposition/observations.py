@@ -47,8 +47,6 @@ class Observations(ABC):
         n_observed: the number of cells with a positive weight.
     """
 
-    absent_weight = 0.0  # of the cells that are not stored
-
     def __init__(self, shape: tuple[int, ...], x: Array, w: Array | None, n_zeros: float, workers: Workers) -> None:
         """From stored cells, as contiguous (tensors, cells), and the number of other cells, which are zeros."""
         self.shape, self.dtype, self.xp, self.workers = shape, x.dtype, namespace(x), workers
@@ -56,7 +54,9 @@ class Observations(ABC):
         self.mean_weight, self.n_observed, self.units = np.ones(len(x)), np.full(len(x), size), np.ones(len(x))
         squares = self._squares(x) if w is None else None
         if squares is None or np.isnan(squares).any():
-            require_memory(3 * x.nbytes, xp, "A tensor with holes or weights", "Pass its observed cells as a sparse one.")
+            require_memory(
+                3 * x.nbytes, xp, "A tensor with holes or weights", "Pass its observed cells as a sparse one."
+            )
             w = xp.where(xp.isnan(x), False, True if w is None else w)
             x, squares = xp.where(w > 0, x, 0), None
             self.n_observed = to_numpy((w > 0).sum(axis=1)) + n_zeros
@@ -123,8 +123,8 @@ class Observations(ABC):
         """MTTKRPs of `values`."""
 
     @abstractmethod
-    def weight_products(self, width: int, free: tuple[int, ...]) -> Products:
-        """MTTKRPs of `weights - absent_weight`."""
+    def weight_products(self, width: int, free: tuple[int, ...]) -> tuple[Products, float]:
+        """MTTKRPs of the weights less a common weight, and that weight."""
 
     @abstractmethod
     def residual(self, factors: list[Array]) -> Array:

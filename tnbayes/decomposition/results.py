@@ -106,8 +106,12 @@ class CPBatch(Sequence):
     """
 
     def __init__(self, data: Observations, settings: Settings, start: Start, fits: Fits, home: ModuleType) -> None:
-        if (fits.status == DIVERGED).any():
-            raise FloatingPointError("The fit overflowed. Use float64, a smaller learning_rate, or l2_reg.")
+        if (lost := fits.status == DIVERGED).any():
+            if lost.all() or len(data) > 1:
+                raise FloatingPointError("The fit overflowed. Use float64, a smaller learning_rate, or l2_reg.")
+            fits.objectives = np.where(lost, np.inf, fits.objectives)  # other starts will do
+            for factor in fits.factors:
+                factor[data.xp.asarray(np.flatnonzero(lost))] = 0
         weights, factors, growth = present(data, settings, start, fits.factors)
         self.weights, self.factors = move(weights, home), [move(factor, home) for factor in factors]
         self.growth, self.n_iter, self._is_zero = to_numpy(growth), fits.n_iter, _exact_zeros(data, settings)
@@ -173,7 +177,7 @@ def present(
     """
     xp, n, dtype, free = data.xp, len(factors[0]), data.dtype, settings.free
     norms = [xp.linalg.norm(factor, axis=1).astype(np.float64) for factor in factors]
-    sizes, factors = math.prod(norms), list(factors)
+    sizes, factors = math.prod(norms[1:], start=norms[0]), list(factors)
     units = (
         data.units * ~_exact_zeros(data, settings) / start.units[list(settings.fixed_modes), : len(data)].prod(axis=0)
     )

@@ -60,10 +60,12 @@ def select_rank(
 ) -> RankSelection:
     """Fit each of the `ranks` from several starts, with and without a `holdout` share of the cells, and pick one.
 
-    The best of some ranks is the smallest whose held-out error is within 1% of their least. A fit has two tests: a
-    core consistency of 90% or more, and an agreement between starts of 0.9 or more. If the held-out error stops falling
-    at a rank that is not degenerate and passes either test, that is the choice. On real data it often falls on and on,
-    as components fit artefacts. The choice is then the best rank that is not degenerate and passes both.
+    The best of some ranks is the smallest whose held-out error is within 1% of their least. A fit that is not
+    degenerate is stable if the starts' agreement is 0.9 or more, and consistent if its core consistency is 90% or more.
+
+    1. If the held-out error stops falling at a rank that is stable or consistent, that is the choice.
+    2. On real data it often falls on and on, as components fit artefacts. The choice is then the best rank that is
+       both, unless the best stable one has under half its error: collinear components are seldom consistent.
 
     `options` go to `parafac`.
     """
@@ -114,10 +116,11 @@ def _choose(table: list[dict[str, Any]], floor: float) -> int:
         least = min(row["held_out_error"] for row in rows)
         return next(row for row in rows if row["held_out_error"] <= max(_SAME_ERROR * least, floor))
 
-    def passes(row: dict[str, Any]) -> list[bool]:
-        return [row["core_consistency"] >= SOUND_CONSISTENCY, not row["agreement"] < SOUND_AGREEMENT]
-
-    best, candidates = smallest_of_best(table), [row for row in table if not row["degenerate"]]
-    if best["held_out_error"] <= floor or (best is not table[-1] and not best["degenerate"] and any(passes(best))):
+    best = smallest_of_best(table)
+    stable = [row for row in table if not row["degenerate"] and not row["agreement"] < SOUND_AGREEMENT]
+    consistent = [row for row in table if not row["degenerate"] and row["core_consistency"] >= SOUND_CONSISTENCY]
+    if best["held_out_error"] <= floor or (best is not table[-1] and best in stable + consistent):
         return best["rank"]
-    return smallest_of_best([row for row in candidates if all(passes(row))] or table[:1])["rank"]
+    bold = smallest_of_best(stable or table[:1])
+    wary = smallest_of_best([row for row in stable if row in consistent] or [bold])
+    return (bold if 2 * bold["held_out_error"] < wary["held_out_error"] else wary)["rank"]

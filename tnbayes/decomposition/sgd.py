@@ -19,7 +19,7 @@ from tnbayes.kernels.sampled import BERNOULLI, FLOOR, GAUSSIAN, POISSON, Descent
 _LOSSES = {"gaussian": GAUSSIAN, "poisson": POISSON, "bernoulli": BERNOULLI}
 _DRAWS, _STEPS = 4, 25  # an iteration draws cells this many times, each for this many steps
 _PATIENCE = 5  # iterations without progress before the learning rate is halved
-_HALVINGS = 8  # after which a fit has converged
+_LAST_RATE = 2e-4  # a fit has converged when it stalls at this learning rate, or a sixteenth of the first if less
 
 
 def fit_sgd(data: Observations, settings: Settings, start: Start, watch: Watch) -> Fits:
@@ -44,7 +44,7 @@ def fit_sgd(data: Observations, settings: Settings, start: Start, watch: Watch) 
     is_exact = loss == GAUSSIAN and data.values.shape[1] <= 30 * _DRAWS * _STEPS * n_cells  # a pass costs little then
     members, part, measure = np.arange(n), data, None
     status, least, stalls, halvings = np.full(n, RUNNING), np.full(n, np.inf), np.zeros(n, int), np.zeros(n, int)
-    fits.errors = np.zeros(n)
+    fits.errors, n_halvings = np.zeros(n), max(4, math.ceil(math.log2(settings.learning_rate / _LAST_RATE)))
     for n_done in range(1, settings.n_iter_max + 1):
         paced = state._replace(pace=state.pace * xp.asarray(0.5 ** halvings[members, None], dtype=data.dtype))
         for draws in range((n_done - 1) * _DRAWS, n_done * _DRAWS):
@@ -63,8 +63,8 @@ def fit_sgd(data: Observations, settings: Settings, start: Start, watch: Watch) 
         least[running[has_fallen]], fits.errors[running] = now[has_fallen], now
         stalls[running] = (stalls[running] + 1) * ~has_fallen
         stalled = running[stalls[running] >= _PATIENCE]
-        status[stalled[(halvings[stalled] == _HALVINGS) & (settings.tol > 0)]] = CONVERGED
-        halvings[stalled], stalls[stalled] = np.minimum(halvings[stalled] + 1, _HALVINGS), 0
+        status[stalled[(halvings[stalled] == n_halvings) & (settings.tol > 0)]] = CONVERGED
+        halvings[stalled], stalls[stalled] = np.minimum(halvings[stalled] + 1, n_halvings), 0
         status[running[~np.isfinite(now)]] = DIVERGED
         is_stopped = watch(partial(factors_of, state, members), np.where(is_running, errors, np.nan))
         if is_stopped or n_done == settings.n_iter_max:
@@ -76,7 +76,7 @@ def fit_sgd(data: Observations, settings: Settings, start: Start, watch: Watch) 
             break
         if len(left) <= 0.75 * len(members):
             members, part, index, measure = members[left], part.take(left), xp.asarray(left), None
-            state = Descent(*(array[index] for array in state[:5]), *state[5:])
+            state = Descent._make([*(array[index] for array in state[:5]), *state[5:]])
     if loss == GAUSSIAN and not is_exact:
         fits.errors = np.sqrt(to_numpy(data.residual(fits.factors)))
     fits.objectives = fits.errors
@@ -105,9 +105,10 @@ def _first_state(data: Observations, settings: Settings, start: Start, gains: np
     multipliers = (typical.prod(axis=0) * gains / data.scale) ** (1 / order) / typical
     level = np.ones(len(data)) if loss == BERNOULLI else gains / data.scale / math.sqrt(size)  # the data's RMS
     pace = np.isin(range(order), settings.free)[:, None] * (level / math.sqrt(settings.rank)) ** (1 / order)
-    unit = data.units * data.scale / gains
-    per_loss = size * data.mean_weight * {GAUSSIAN: 2 * unit**2, POISSON: unit, BERNOULLI: 1}[loss] / sum(data.shape)
-    decay = 2 * np.array(settings.l2_reg)[:, None] * (start.units / multipliers) ** 2 / per_loss
+    unit = data.units * data.scale / gains  # of the steps' x, in the user's
+    # The ridges go with a sum of squared errors over the data's. The steps' loss is a mean, times the number of rows.
+    share = 0.5 if loss == GAUSSIAN else unit
+    decay = 2 * start.ridges(data, settings) * share * (gains / data.scale / multipliers) ** 2 * sum(data.shape) / size
     floor = np.where(np.isin(range(order), settings.non_negative), 0, -np.inf)
 
     def by_row(by_mode: np.ndarray) -> Array:

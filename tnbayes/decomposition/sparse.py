@@ -22,22 +22,22 @@ class Sparse(Observations):
         xp, n_absent = namespace(x), float(math.prod(shape) - len(x))
         w = xp.ones(len(x), bool) if w is None and not zeros else w
         super().__init__(shape, x[None], None if w is None else w[None], n_absent * zeros, workers)
-        self.absent_weight = float(zeros / self.mean_weight[0])
+        self.absent_weight = float(zeros / self.mean_weight[0])  # of the cells that are not stored
         values = [self.values] if self.weights is None else [self.values, self.weights - self.absent_weight]
         self._entries = Entries(shape, indices, values[0] if len(values) == 1 else xp.concatenate(values))
 
     def products(self, width: int, free: tuple[int, ...]) -> Products:
         return SparseProducts(self._entries, 0, width, self.workers)
 
-    def weight_products(self, width: int, free: tuple[int, ...]) -> Products:
-        return SparseProducts(self._entries, 1, width, self.workers)
+    def weight_products(self, width: int, free: tuple[int, ...]) -> tuple[Products, float]:
+        return SparseProducts(self._entries, 1, width, self.workers), self.absent_weight
 
     def residual(self, factors: list[Array]) -> Array:
         xp, base, kernel, results = self.xp, self.absent_weight, form_for("sparse", self.values).squared_residual, []
         for table in xp.concatenate(factors, axis=1).astype(np.promote_types(self.dtype, np.float64)):
             sums = kernel(self._entries.rows, self._entries.values, base, float(self.scale[0]), table, self.workers)
-            grams = (table[a:b].T @ table[a:b].conj() for a, b in pairwise(self._entries.offsets))
-            results.append(sums[0] + base * xp.maximum(math.prod(grams).sum().real - sums[1], 0))
+            grams = [table[a:b].T @ table[a:b].conj() for a, b in pairwise(self._entries.offsets)]
+            results.append(sums[0] + base * xp.maximum(xp.stack(grams).prod(axis=0).sum().real - sums[1], 0))
         return xp.stack(results)
 
     def unobserved(self) -> list[np.ndarray]:

@@ -20,6 +20,10 @@ class Start(NamedTuple):
     units: np.ndarray  # (N, fits), on the host: a factor times this is in the user's units
     unobserved: list[np.ndarray]  # as `Observations.unobserved`
 
+    def ridges(self, data: Observations, settings: Settings) -> np.ndarray:
+        """`l2_reg` in the solvers' units, (N, fits)."""
+        return (np.sqrt(settings.l2_reg)[:, None] * self.units / data.units) ** 2 / data.mean_weight
+
 
 def make_start(data: Observations, settings: Settings) -> Start:
     """`init` for each tensor; or for one tensor, `init` and then random starts."""
@@ -101,15 +105,20 @@ def _start_from_svd(factors: list[Array], data: Observations, settings: Settings
 def _set_singular_vectors(factor: Array, fibres: Array) -> None:
     """Replace the first columns by the fibres' leading singular vectors, as many as they have."""
     xp, (_, size, rank) = namespace(factor), factor.shape
-    basis, width = None, rank + _OVERSAMPLING
-    if size > max(3 * width, 100):  # subspace iteration (Halko, Martinsson and Tropp 2011)
+    columns, width, basis = fibres.transpose(0, 2, 1), rank + _OVERSAMPLING, None
+    if min(columns.shape[1:]) > max(3 * width, 100):  # subspace iteration (Halko, Martinsson and Tropp 2011)
         basis = move(_SKETCH.uniform((size, width)) - 0.5, xp)
         for _ in range(2):
-            basis = xp.linalg.qr(fibres.transpose(0, 2, 1) @ (fibres.conj() @ basis))[0]
+            basis = xp.linalg.qr(columns @ (fibres.conj() @ basis))[0]
         fibres = fibres @ basis.conj()
-    squares, vectors = xp.linalg.eigh(fibres.transpose(0, 2, 1) @ fibres.conj())
+    is_tall = basis is None and size > fibres.shape[1]  # the smaller Gram matrix then gives the right vectors
+    gram = fibres.conj() @ columns if is_tall else fibres.transpose(0, 2, 1) @ fibres.conj()
+    squares, vectors = xp.linalg.eigh(gram)
     squares, vectors = squares[:, ::-1][:, None, :rank], vectors[:, :, ::-1][:, :, :rank]
-    vectors = vectors if basis is None else basis @ vectors
+    if is_tall:
+        vectors = columns @ (vectors / xp.sqrt(xp.maximum(squares, 1e-200)))
+    elif basis is not None:
+        vectors = basis @ vectors
     lean = (vectors * (2 + xp.sqrt(xp.arange(size) / size))[:, None]).sum(axis=1, keepdims=True)
     vectors = vectors * xp.sign(lean + (lean == 0)).conj()  # libraries differ in the signs that they pick
     first = factor[:, :, : vectors.shape[2]]

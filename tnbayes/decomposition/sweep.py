@@ -27,7 +27,7 @@ class Sweep:
         self.sums = xp.zeros((n, 5))
         self._penalties = Penalties(settings, ridges, factors, self._grams)
         self._terms = xp.zeros((2, n, rank), factors[0].real.dtype)
-        shared = self._grams, self.sums, xp.asarray(np.resize(data.scale, n)), *self._terms
+        shared = self._grams, self.sums, xp.asarray(np.resize(data.scale, n)), self._terms[0], self._terms[1]
         self._updates = [
             Update(factors[m], *shared, m, _passes(data, settings, m), m in settings.non_negative, m == free[-1])
             for m in free
@@ -37,7 +37,7 @@ class Sweep:
         self._right = data.products(self._starts * rank, free)
         self._columns, self._rows = self._by_fit(self._right), None
         if data.weights is not None:
-            self._rows = data.weight_products(self._starts * rank * (rank + 1) // 2, free)
+            self._rows, self._common_weight = data.weight_products(self._starts * rank * (rank + 1) // 2, free)
             self._pairs = self._by_fit(self._rows)
         for mode in range(len(factors)):
             self._publish(mode)
@@ -82,12 +82,14 @@ class Sweep:
             self._kernels.pair_products(factor, self._pairs[mode])
 
     def _row_matrices(self, products: Products, mode: int) -> Array:
-        rows = products.mttkrp(mode)
+        xp, rows = self._data.xp, products.mttkrp(mode)
         rows = self._unfold_starts(rows) if self._starts > 1 else rows
-        if self._data.absent_weight:
-            shared = math.prod(gram for other, gram in enumerate(self._grams) if other != mode)
-            lower = self._data.xp.concatenate([shared[:, r, : r + 1] for r in range(shared.shape[1])], axis=1)
-            rows += self._data.absent_weight * lower[:, None]
+        if self._common_weight:
+            shared: Array = math.prod(gram for other, gram in enumerate(self._grams) if other != mode)
+            # The raised diagonal keeps a matrix positive where the holes cancel all but rounding errors.
+            shared = shared * (1 + 8 * np.finfo(shared.dtype).eps * xp.eye(shared.shape[1], dtype=shared.dtype))
+            lower = xp.concatenate([shared[:, r, : r + 1] for r in range(shared.shape[1])], axis=1)
+            rows += self._common_weight * lower[:, None]
         return rows
 
     def _by_fit(self, products: Products) -> list[Array]:

@@ -44,7 +44,9 @@ def read_tns(path: str | os.PathLike[str], *, shape: Sequence[int] | None = None
         (indices > np.array(limits)[:, None], f"an index is too large{'' if shape is None else f' for shape {shape}'}"),
     ):
         if is_wrong.any():
-            raise ValueError(_message(path, *next(islice(_entries(path), is_wrong.any(axis=0).argmax(), None)), rule))
+            raise ValueError(
+                _message(path, *next(islice(_entries(path), int(is_wrong.any(axis=0).argmax()), None)), rule)
+            )
     sizes = tuple(int(size) for size in (indices.max(axis=1) if shape is None else limits))
     return coo_array((table[:, -1].copy(), tuple(index.astype(np.int64) - 1 for index in indices)), shape=sizes)
 

@@ -42,7 +42,7 @@ def descend(state: Descent, rows: Array, a: Array, b: Array, rates: Array, worke
     xp, (tables, first, second, pace, decay, floor, loss) = namespace(a), state
     for step, rate in enumerate(rates):
         parts = [tables[:, index] for index in rows[:, step]]
-        slopes = slope(loss, math.prod(parts).sum(axis=2), a[:, step], b[:, step])[..., None]
+        slopes = slope(loss, math.prod(parts[1:], start=parts[0]).sum(axis=2), a[:, step], b[:, step])[..., None]
         terms = [math.prod(parts[:mode] + parts[mode + 1 :], start=slopes) for mode in range(len(parts))]
         targets = rows[:, step].reshape(-1)
         order = xp.argsort(targets, kind="stable")
@@ -57,6 +57,6 @@ def model_entries(tables: Array, rows: Array, workers: Any) -> Array:
     """Each model's value, (B, n), in the cells at `rows`, (N, n)."""
     xp = namespace(tables)
     out = xp.empty((len(tables), rows.shape[1]), tables.dtype)
-    for block in row_blocks(rows.shape[1], len(tables) * tables.shape[2], xp):
-        out[:, block] = math.prod(tables[:, index] for index in rows[:, block]).sum(axis=2)
+    for block in row_blocks(rows.shape[1], len(tables) * len(rows) * tables.shape[2], xp):
+        out[:, block] = tables[:, rows[:, block]].prod(axis=1).sum(axis=2)
     return out

@@ -46,8 +46,8 @@ def squared_residual(rows: Array, values: Array, base: float, scale: float, tabl
     """
     xp = namespace(table)
     sums = xp.zeros(2)
-    for block in row_blocks(rows.shape[1], table.shape[1], xp):
-        model = math.prod(table[index] for index in rows[:, block]).sum(axis=1)
+    for block in row_blocks(rows.shape[1], len(rows) * table.shape[1], xp):
+        model = table[rows[:, block]].prod(axis=0).sum(axis=1)
         w = (values[1, block].real + base).astype(np.float64) if len(values) > 1 else 1.0
         residual = values[0, block].astype(table.dtype) * scale / (w + (w == 0)) - model
         sums += xp.stack([(w * xp.abs(residual) ** 2).sum(), (xp.abs(model) ** 2).sum()])

@@ -57,14 +57,14 @@ class SparseProducts:
 
 
 def sum_repeats(shape: tuple[int, ...], indices: Array, values: Array) -> tuple[Array, Array]:
-    """The distinct cells in row-major order, and the sums of each one's `values`, which are finite and (K, n)."""
+    """The distinct cells, and the sums of each one's `values`, which are finite and (K, n)."""
     xp = namespace(values)
     if math.prod(shape) < 2**63:
         keys = xp.zeros((1, indices.shape[1]), np.int64)
         for index, size in zip(indices, shape, strict=True):
             keys *= size
             keys += index
-        if (keys[0, 1:] > keys[0, :-1]).all():
+        if (xp.diff(keys[0]) > 0).all() or (xp.diff(xp.sort(keys[0])) > 0).all():  # far quicker than argsort
             return indices, values
         order = xp.argsort(keys[0])
     else:

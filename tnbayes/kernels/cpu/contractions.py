@@ -166,7 +166,7 @@ def _contract_partial(partials: Array, factor: Array, out: Array, start: int, st
 
 
 @inner
-def _offset(row: int, size: int, after: int) -> int:
+def _offset(row: int, size: int, after: int) -> Any:
     return row + np.intp(np.uintp(row) // np.uintp(after)) * (size - 1) * after
 
 

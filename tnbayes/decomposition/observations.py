@@ -47,8 +47,6 @@ class Observations(ABC):
         n_observed: the number of cells with a positive weight.
     """
 
-    absent_weight = 0.0  # of the cells that are not stored
-
     def __init__(self, shape: tuple[int, ...], x: Array, w: Array | None, n_zeros: float, workers: Workers) -> None:
         """From stored cells, as contiguous (tensors, cells), and the number of other cells, which are zeros."""
         self.shape, self.dtype, self.xp, self.workers = shape, x.dtype, namespace(x), workers
@@ -125,8 +123,8 @@ class Observations(ABC):
         """MTTKRPs of `values`."""
 
     @abstractmethod
-    def weight_products(self, width: int, free: tuple[int, ...]) -> Products:
-        """MTTKRPs of `weights - absent_weight`."""
+    def weight_products(self, width: int, free: tuple[int, ...]) -> tuple[Products, float]:
+        """MTTKRPs of the weights less a common weight, and that weight."""
 
     @abstractmethod
     def residual(self, factors: list[Array]) -> Array:

@@ -28,6 +28,9 @@ TABLE_1 = {
 }
 TABLE_2 = {"protein": (25, 25, 50, 4.25), "naval": (25, 25, 50, 0.0), "sgemm": (30, 30, 30, 19.36)}
 TABLE_3 = {"protein": (1000, 50, 50, 3.94), "naval": (1000, 50, 50, 0.0), "sgemm": (1000, 50, 50, 4.79)}
+# Where the defaults are not used. These were chosen on validation rows, as the paper's were.
+SETTINGS_2 = {"sgemm": {"batch_size": 512, "learning_rate": 0.003}}
+SETTINGS_3 = {name: {"batch_size": 512, "learning_rate": 0.003} for name in TABLE_3}
 
 
 def model(rank, dim, inference, seed=0):
@@ -61,10 +64,11 @@ def training_fit(btn, X, y):
     return {"seconds": seconds, "training MSE": squares / y.var(), "ELBO": elbo, "epochs": btn.n_iter_}
 
 
-def table(options, sets, n_splits, whiten=(True, False)):
+def table(options, sets, n_splits, whiten, settings):
     for name, (rank, dim, mean_rank, paper) in sets.items():
         for is_whitened in whiten if name in (options.sets or sets) else ():
-            inference = Structured(mean_rank=mean_rank, whiten=is_whitened, max_iter=2 if options.quick else None)
+            own = settings.get(name, {}) | ({"max_iter": 2} if options.quick else {})
+            inference = Structured(mean_rank=mean_rank, whiten=is_whitened, **own)
             models = [model(rank, dim, inference, seed) for seed in range(1 if options.quick else n_splits)]
             runs = pd.DataFrame([options.kept(run)(options.data, name, btn) for btn in models])
             summary = {**runs.mean(skipna=False), "RMSE's error": runs.RMSE.sem(), "worst": runs.worst.max()}
@@ -72,15 +76,15 @@ def table(options, sets, n_splits, whiten=(True, False)):
 
 
 def table_1(options):
-    return table(options, TABLE_1, 20)
+    return table(options, TABLE_1, 20, [True, False], {})
 
 
 def table_2(options):
-    return table(options, TABLE_2, 5, [True])
+    return table(options, TABLE_2, 5, [True], SETTINGS_2)
 
 
 def table_3(options):
-    return table(options, TABLE_3, 1, [True])
+    return table(options, TABLE_3, 1, [True], SETTINGS_3)
 
 
 def toy(options):

@@ -1,6 +1,7 @@
 """The user's choice of backend, and the choice of a device for one job."""
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -14,12 +15,13 @@ import numpy as np
 from tnbayes import checks
 from tnbayes.backend.arrays import Array, move, namespace
 from tnbayes.backend.memory import free_bytes
+from tnbayes.backend.threads import thread_count
 
 BACKENDS = ("auto", "numpy", "cupy")
 
-# Multiply-adds between two synchronisations, above which "auto" takes the GPU. An estimate, not a measurement: it is
-# some milliseconds of CPU work, against the launch time of a hundred small kernels.
-GPU_WORK = 1e9
+# The multiply-adds between two synchronisations, for each CPU core, above which "auto" takes the GPU: see docs/gpu.md.
+GPU_WORK = 6e7
+_START_WORK = 100  # times that, for a job that runs only once: loading CuPy and its kernels takes seconds
 _SORT_WORK = 200  # the multiply-adds that take as long as sorting one value
 
 _default = os.environ.get("TNBAYES_BACKEND") or "auto"
@@ -47,15 +49,15 @@ def use_backend(name: str) -> Iterator[None]:
         _scoped.reset(token)
 
 
-def select(work: float, *inputs: Any, n_bytes: float = 0) -> ModuleType:
-    """The array module for a job of `work` multiply-adds a step, which needs `n_bytes` of memory.
+def select(work: float, *inputs: Any, n_bytes: float = 0, once: bool = False) -> ModuleType:
+    """The array module for a job of `work` multiply-adds a step, which needs `n_bytes` and may run only `once`.
 
     Under "auto", GPU inputs stay on the GPU, and others go there if the job is large and fits.
     """
     name = get_backend()
     if name != "auto":
         return np if name == "numpy" else _cupy()
-    if work >= GPU_WORK:
+    if work >= GPU_WORK * thread_count(None) * (_START_WORK if once and "cupy" not in sys.modules else 1):
         with suppress(RuntimeError):
             if n_bytes <= free_bytes(cupy := _cupy()):
                 return cupy

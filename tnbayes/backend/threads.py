@@ -12,7 +12,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any, Self, TypeVar
 
-from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
 
 from tnbayes import checks
@@ -88,7 +87,11 @@ def thread_count(n_jobs: int | None) -> int:
     return n_jobs if n_jobs > 0 else max(1, _cores() + 1 + n_jobs)
 
 
-_cores = cache(cpu_count)
+@cache
+def _cores() -> int:
+    from joblib import cpu_count  # which is slow to load
+
+    return cpu_count()
 
 
 class _BlasLimit:

@@ -11,7 +11,7 @@ from tnbayes.fitting import History, progress_bar
 from tnbayes.kernels.formulas import adam_rates
 
 _DEFAULT_STEPS, _DEFAULT_EPOCHS = 300_000, 20  # with max_iter=None, the limit is the larger of the two
-_WARM_UP_STEPS, _ROUND_STEPS = 3000, 200
+_WARM_UP_STEPS, ROUND_STEPS = 3000, 200
 
 
 def rate_share(n_columns: int) -> float:
@@ -39,7 +39,7 @@ class Schedule:
     def __post_init__(self) -> None:
         limit = -(-(self.max_iter or _DEFAULT_EPOCHS) * self.n_rows // self.batch_size)
         self._end = limit if self.max_iter else max(limit, _DEFAULT_STEPS)
-        self._round = max(1, min(_ROUND_STEPS, self._end // 100))
+        self._round = max(1, min(ROUND_STEPS, self._end // 100))
         self._warm_up, self._steps, self._converged = min(_WARM_UP_STEPS, self._end // 4), 0, False
         self._epochs: list[float] = []
         self.scores: list[float] = []
@@ -84,7 +84,7 @@ class Schedule:
         return History(int(n_iter), self._converged, reason, traces)
 
     def _has_levelled(self) -> bool:
-        window = max(5, _ROUND_STEPS * 2 // self._round, len(self.scores) // 5)
+        window = max(5, ROUND_STEPS * 2 // self._round, len(self.scores) // 5)
         if self._steps - 2 * window * self._round < self._warm_up:
             return False
         return bool(np.mean(self.scores[-window:]) - np.mean(self.scores[-2 * window : -window]) < self.tol)

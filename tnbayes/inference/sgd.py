@@ -20,7 +20,7 @@ def sgd(problem: Problem, alpha: float | None, max_iter: int | None, tol: float)
     """The variational step with no variance and no prior, and the penalty's gradient added."""
     start, n_rows, dtype = Start(problem, problem.maps), len(problem.x), problem.dtype
     shape, batch_size = start.shift.shape, min(_BATCH_SIZE, n_rows)
-    xp = select(math.prod(shape) * batch_size, problem.x)
+    xp = select(2 * math.prod(shape) * batch_size * _BURST, problem.x)
     n_bytes = dtype.itemsize * shape[0] * (n_rows * shape[1] + 8 * batch_size * shape[2])
     require_memory(n_bytes, xp, "This fit", "Use solver='als', which does not hold the features.")
     strength = best_strength(ColumnSweeps(problem, start), problem) if alpha is None else start.strength(alpha)

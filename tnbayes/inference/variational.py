@@ -13,7 +13,7 @@ from tnbayes.features.base import constant_weights, evaluate
 from tnbayes.features.whitened import whitened
 from tnbayes.inference.base import Inference, Problem
 from tnbayes.inference.rollback import Rollback
-from tnbayes.inference.schedule import Schedule, rate_share
+from tnbayes.inference.schedule import ROUND_STEPS, Schedule, rate_share
 from tnbayes.inference.variational_fit import VariationalFit
 from tnbayes.kernels.elbo import Objective, Parameters, make_steps
 from tnbayes.tensor import CPTensor
@@ -75,7 +75,7 @@ class _Variational(Inference):
         prior_scale = None if self.prior_scale is None else checks.positive("prior_scale", self.prior_scale)
         n_values = n_rows * n_columns * dim + n_columns * rank * (24 * dim + 8 * batch_size)
         work, n_bytes = math.prod(shape) * (2 * batch_size + 100), n_values * dtype.itemsize
-        xp = select(work, problem.x, n_bytes=n_bytes)
+        xp = select(work * (1 if is_sampled else ROUND_STEPS), problem.x, n_bytes=n_bytes)
         require_memory(n_bytes, xp, "This fit", "Lower the rank or the dim, or use float32.")
 
         # Every factor starts near the constant 1, so that products of any number of them neither vanish nor explode.

@@ -68,7 +68,7 @@ class Model(BaseEstimator):
 
     def _by_block(self, function: Callable[[Array], tuple[Array, ...]], x: Array) -> tuple[Array, ...]:
         """The results of a function of some rows, for all rows and on their device, in bounded working memory."""
-        home, xp = namespace(x), select(len(x) * self._fit.row_cost, x)
+        home, xp = namespace(x), select(len(x) * self._fit.row_cost, x, once=True)
         first, *others = row_blocks(len(x), self._fit.row_size, xp)
         function = np.errstate(all="ignore")(function)  # reported below, by row
         parts = function(move(x[first], xp))

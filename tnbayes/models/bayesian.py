@@ -47,7 +47,7 @@ class BayesianRegressor(Regressor):
         """
         self._require_posterior()
         x, n = self._table(X), checks.integer("n", n)
-        xp = select(len(x) * self._fit.row_cost, x)
+        xp = select(len(x) * self._fit.row_cost, x, once=True)
         require_memory(8 * n * len(x), xp, f"{n} functions at {len(x)} rows", "Ask for fewer of either at once.")
         values, stream = xp.empty((n, len(x))), self._stream if random_state is None else Stream.from_seed(random_state)
         self._fit.sample(move(x, xp), stream.at(purpose=3), values)

@@ -164,7 +164,7 @@ def literal(options):
         runs = pd.DataFrame(
             options.kept(_literal_runs)(options.data, name, *((2, 100) if options.quick else (20, 50_000)))
         )
-        kept = runs[runs.RMSE < runs.linear]
+        kept = runs[runs.linear > runs.RMSE]
         yield {
             "set": name,
             "RMSE": runs.RMSE.mean(skipna=False),

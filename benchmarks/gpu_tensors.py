@@ -15,7 +15,7 @@ from tnbayes.decomposition.sweep import Sweep
 
 
 def dense():
-    """A plain ALS sweep. The floor is order / (order - 1) passes, at the card's rates for a sum and a square product."""
+    """A plain ALS sweep. The floor is order / (order - 1) passes, at the rates of a sum and a square product."""
     for dtype, shape in product(("float32", "float64"), [(1000,) * 3, (180,) * 4] if ON_GPU else [(20,) * 3]):
         tensor, side = xp.random.default_rng(0).standard_normal(shape, dtype=dtype), 8192 if ON_GPU else 64
         square = tensor.reshape(-1)[: side**2].reshape(side, side)

@@ -51,7 +51,7 @@ DECOMPOSITIONS = {
     "l1 with holes": (HOLES[0], {"l1_reg": 0.01}),
     "unimodal and smooth": (TENSOR[0], {"unimodal": [1], "smoothness": {0: 1.0}, "simplex": [2]}),
     "sgd": (TENSOR, {"solver": "sgd", "n_iter_max": 1}),
-    "sparse": (coo_array(TENSOR * (TENSOR > np.median(TENSOR))), {"rank": 4}),
+    "sparse": (coo_array(TENSOR * (np.median(TENSOR) < TENSOR)), {"rank": 4}),
     "sparse with holes": (coo_array(np.nan_to_num(HOLES)), {"absent": "missing"}),
 }
 

@@ -100,7 +100,8 @@ def test_the_graph_matches_the_array_steps(gpu, shape, mean_rank, batch_size, dt
     moved = Objective(*map(gpu.asarray, objective[:5]), *objective[5:])
     for rates in (adam_rates(1e-4, 0, 3), adam_rates(1e-4, 3, 3)):
         assert float(ours(moved, batches, rates)) == pytest.approx(oracle(objective, batches, rates), rel=1e-3)
-    for actual, expected in zip((*q.like(ours.moments[0]), copy.flat), (*q.like(oracle.moments[0]), q.flat), strict=True):
+    gradients = (q.like(steps.moments[0]) for steps in (ours, oracle))  # their running means
+    for actual, expected in [*zip(*gradients, strict=True), (copy.flat, q.flat)]:
         assert_close(actual, expected, 2e-3 if dtype == "float32" else None)
 
 

@@ -83,7 +83,7 @@ def _function(rows: Rows, tables: Array) -> tuple:
 
 @lru_cache(maxsize=8)
 def _plans(quads: int) -> tuple[np.ndarray, int]:
-    """The `plans` of `moments`, and the most quads that one reads. Place 0 is that of the weights, and marks idle threads.
+    """The `plans` of `moments`, and the most quads that one reads. Place 0 is the weights', and marks idle threads.
 
     The pairs are the upper triangle, and the residual with each quad. In strips eight high, a block's share most quads.
     """

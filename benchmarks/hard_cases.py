@@ -24,9 +24,9 @@ def planted(folder):
 
 
 def corrupted(folder):
-    """Concrete, 5 splits. The test rows stay clean."""
+    """Concrete, 20 splits. The test rows stay clean."""
     errors = []
-    for split, (X, y, X_test, y_test) in enumerate(splits(folder, "concrete", 5)):
+    for split, (X, y, X_test, y_test) in enumerate(splits(folder, "concrete", 20)):
         random = np.random.default_rng(split)
         order, idle = random.permutation(len(y)), random.normal(size=(len(y) + len(y_test), 30))
         cases = {

@@ -12,11 +12,21 @@
 #define __align__(n) __attribute__((aligned(n)))
 #define __launch_bounds__(...)
 
-static struct { unsigned x, y, z; } threadIdx, blockIdx, blockDim, gridDim;
+static struct {
+    unsigned x, y, z;
+} threadIdx, blockIdx, blockDim, gridDim;
 
-template <class T> T min(T a, T b) { return a < b ? a : b; }
-template <class T> T max(T a, T b) { return a < b ? b : a; }
-inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) { return (unsigned __int128)a * b >> 64; }
+template <class T>
+T min(T a, T b) {
+    return a < b ? a : b;
+}
+template <class T>
+T max(T a, T b) {
+    return a < b ? b : a;
+}
+inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
+    return (unsigned __int128)a * b >> 64;
+}
 #define rsqrt(x) (1 / sqrt(x))
 
 inline double normcdfinv(double u) {
@@ -84,24 +94,34 @@ inline const char* code(const double*) { return "*f8"; }
 inline const char* code(const unsigned char*) { return "*u1"; }
 inline const char* code(const int*) { return "*i4"; }
 inline const char* code(const long long*) { return "*i8"; }
-template <class T> const char* code(const T*) { const T pack = {}; return code(&pack.at[0]); }
+template <class T>
+const char* code(const T*) {
+    const T pack = {};
+    return code(&pack.at[0]);
+}
 inline const char* code(double) { return "f8"; }
 inline const char* code(long long) { return "i8"; }
 inline const char* code(unsigned long long) { return "u8"; }
 
-template <class... A> void describe(void (*)(A...), char* out) { ((strcat(out, code(A())), strcat(out, " ")), ...); }
+template <class... A>
+void describe(void (*)(A...), char* out) {
+    ((strcat(out, code(A())), strcat(out, " ")), ...);
+}
 
-template <class T> T next(const char*& arguments) {
+template <class T>
+T next(const char*& arguments) {
     T value;
     memcpy(&value, arguments, 8), arguments += 8;
     return value;
 }
 
-template <class... A> struct Call {
+template <class... A>
+struct Call {
     Call(void (*kernel)(A...), A... values) { kernel(values...); }
 };
 
-template <class... A> bool launch(void (*kernel)(A...), const unsigned* shape, const char* arguments) {
+template <class... A>
+bool launch(void (*kernel)(A...), const unsigned* shape, const char* arguments) {
     static void (*held)(A...);
     static const char* held_arguments;
     held = kernel, held_arguments = arguments, gridDim = {shape[0], shape[1], shape[2]}, blockDim = {shape[3], 1, 1};
@@ -120,15 +140,21 @@ template <class... A> bool launch(void (*kernel)(A...), const unsigned* shape, c
 
 inline void __syncthreads() { cpu::pause(cpu::Waits); }
 
-template <class T> T __shfl_sync(unsigned, T value, int lane) {
+template <class T>
+T __shfl_sync(unsigned, T value, int lane) {
     const unsigned turn = cpu::turn;
     memcpy(cpu::lanes[turn][threadIdx.x % 32], &value, sizeof value);
     cpu::pause(cpu::Shuffles);
     memcpy(&value, cpu::lanes[turn][lane], sizeof value);
     return value;
 }
-template <class T> T __shfl_xor_sync(unsigned mask, T value, int bits) { return __shfl_sync(mask, value, threadIdx.x % 32 ^ bits); }
+template <class T>
+T __shfl_xor_sync(unsigned mask, T value, int bits) {
+    return __shfl_sync(mask, value, threadIdx.x % 32 ^ bits);
+}
 
-#define EXPORT(name)                                                                                        \
-    extern "C" void describe_##name(char* out) { cpu::describe(name, out); }                                \
-    extern "C" bool launch_##name(const unsigned* shape, const char* arguments) { return cpu::launch(name, shape, arguments); }
+#define EXPORT(name)                                                              \
+    extern "C" void describe_##name(char* out) { cpu::describe(name, out); }      \
+    extern "C" bool launch_##name(const unsigned* shape, const char* arguments) { \
+        return cpu::launch(name, shape, arguments);                               \
+    }

@@ -30,7 +30,7 @@ class RawModule:
         self._code, self._options = code, options
 
     def compile(self):
-        names = re.findall(r"^KERNEL (?:__launch_bounds__\(.*?\) )?(\w+)\(", self._code, re.M)
+        names = re.findall(r"^KERNEL\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)\(", self._code, re.M)
         text = "\n".join([HEADER, self._code, *(f"EXPORT({name})" for name in names)])
         library = self.folder / f"{hashlib.sha1(f'{text}{real_cupy.HAS_NVRTC}'.encode()).hexdigest()}.so"
         if not library.exists():

@@ -50,9 +50,11 @@ __device__ void copy(V* shared, const V* global, bool is_inside = true) {
 #if __CUDA_ARCH__ >= 800
     const unsigned target = __cvta_generic_to_shared(shared), size = (sizeof(V) < 16 ? sizeof(V) : 16) * is_inside;
     if constexpr (sizeof(V) < 16)
-        asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(target), "l"(global), "n"(sizeof(V)), "r"(size));
+        asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(target), "l"(global), "n"(sizeof(V)),
+                     "r"(size));
     for (int at = 0; at + 16 <= sizeof(V); at += 16)
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target + at), "l"((char*)global + at), "r"(size));
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target + at), "l"((char*)global + at),
+                     "r"(size));
 #else
     *shared = is_inside ? *global : V{};
 #endif

@@ -90,7 +90,7 @@ class _Variational(Inference):
 
         prior_variance = xp.full(shape[:2], prior_scale**2 if prior_scale else 0.3 / n_columns)
         noise_variance = 0.1 if isinstance(problem.noise, str) else max(problem.noise**2, _LEAST_VARIANCE)
-        errors, rollback = [], Rollback(q.flat, steps.moments)
+        errors, rollback = list[float](), Rollback(q.flat, steps.moments)
         with np.errstate(all="ignore"):  # a divergence is taken back
             for batches, rates in schedule:
                 rollback.keep(prior_variance, noise_variance)

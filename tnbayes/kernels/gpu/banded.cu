@@ -1,5 +1,6 @@
 // A left-looking Cholesky factorisation within the band, in panels of 32 rows. T is the precision of the band.
-// A panel holds `tiles` tiles of 32 x 32, from its diagonal on. Each system has `length` unknowns, (i, r) in one number.
+// A panel holds `tiles` tiles of 32 x 32, from its diagonal on. Each system has `length` unknowns, (i, r) in one
+// number.
 
 struct System {
     const T* band;
@@ -13,7 +14,8 @@ struct System {
         const int i = (offset + row) / rank, r = row % rank, j = column / rank - row / rank, s = column % rank;
         if (j >= width) return 0;
         const double value = band[((Size(i) * padded_rank + r) * width + j) * padded_rank + s];
-        return value * (row == column ? 1 + jitter : 1) + (r == s && j < reach ? prior[(Size(r) * dim + i) * reach + j] : 0);
+        return value * (row == column ? 1 + jitter : 1) +
+               (r == s && j < reach ? prior[(Size(r) * dim + i) * reach + j] : 0);
     }
 };
 
@@ -26,8 +28,16 @@ KERNEL __launch_bounds__(256) factorise(const T* band, const T* right, const dou
     __shared__ double diagonal[32];
     const int systems = dim * rank / length, panels = (length + 31) / 32, tiles = gridDim.y, tile = blockIdx.y;
     const int lane = threadIdx.x % 32, first = threadIdx.x / 32 * 4, top = 32 * k;
-    const System system = {band, priors + blockIdx.x / systems * rank * dim * reach, int(dim), int(rank), int(padded_rank),
-                           int(width), int(reach), int(length), int(blockIdx.x % systems * length), jitter};
+    const System system = {band,
+                           priors + blockIdx.x / systems * rank * dim * reach,
+                           int(dim),
+                           int(rank),
+                           int(padded_rank),
+                           int(width),
+                           int(reach),
+                           int(length),
+                           int(blockIdx.x % systems * length),
+                           jitter};
     const Size stride = 32 * tiles;
     root += Size(blockIdx.x) * panels * 32 * stride, half += blockIdx.x * length, evidence += blockIdx.x * length;
     if (k + tile >= panels) return;
@@ -62,7 +72,8 @@ KERNEL __launch_bounds__(256) factorise(const T* band, const T* right, const dou
         __syncthreads();
         if (first + 3 < r) continue;
         // Only rounding can leave less of a pivot than the jitter. That direction is then left out.
-        const double pivot = above[r][r] < 0.5 * jitter * diagonal[r] ? diagonal[r] : above[r][r], inverse = rsqrt(pivot);
+        const double pivot = above[r][r] < 0.5 * jitter * diagonal[r] ? diagonal[r] : above[r][r],
+                     inverse = rsqrt(pivot);
         const double own = lane == r ? pivot * inverse : above[r][lane] * inverse, other = beside[r][lane] * inverse;
         for (int i = 0; i < 4; i++) {
             const double share = above[r][first + i] * inverse;
@@ -73,12 +84,14 @@ KERNEL __launch_bounds__(256) factorise(const T* band, const T* right, const dou
     for (int i = 0; i < 4; i++) {
         const int row = top + first + i;
         root[row * stride + 32 * tile + lane] = tile ? x[i] : lane < first + i ? 0 : d[i];
-        if (tile == 0 && lane == first + i && row < length) half[row] = x[i], evidence[row] = 0.5 * x[i] * x[i] - log(d[i]);
+        if (tile == 0 && lane == first + i && row < length)
+            half[row] = x[i], evidence[row] = 0.5 * x[i] * x[i] - log(d[i]);
     }
 }
 
 // A block for each system, and in it a warp for each row of a panel.
-KERNEL __launch_bounds__(1024) substitute(const double* root, const double* half, Size length, Size tiles, double* out) {
+KERNEL __launch_bounds__(1024) substitute(const double* root, const double* half, Size length, Size tiles,
+                                          double* out) {
     __shared__ double triangle[32][33], rest[32];
     const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, panels = (length + 31) / 32;
     root += Size(blockIdx.x) * panels * 1024 * tiles, half += blockIdx.x * length, out += blockIdx.x * length;

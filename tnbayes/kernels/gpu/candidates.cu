@@ -22,8 +22,8 @@ __device__ inline Number at(const Number* __restrict__ coefficients, int stride,
     return value;
 }
 
-KERNEL mode_products(const Number* features, const Number* factors, Size n, Size n_modes, Size dim, Size rank, Size skip,
-                     Number* out) {
+KERNEL mode_products(const Number* features, const Number* factors, Size n, Size n_modes, Size dim, Size rank,
+                     Size skip, Number* out) {
     const Size row = thread_number() / rank, r = thread_number() % rank;
     if (row >= n) return;
     Number product = {{1}};
@@ -45,7 +45,9 @@ KERNEL column_products(const int* __restrict__ slot, const T* __restrict__ t, co
     Number product = {{1}};
 #pragma unroll 4
     for (int p = 0; p < n_columns; p++)
-        if (p != skip) product = product * at(tables + slot[row * n_columns + p] * width + i, width, order[p], t[row * n_columns + p]);
+        if (p != skip)
+            product =
+                product * at(tables + slot[row * n_columns + p] * width + i, width, order[p], t[row * n_columns + p]);
     out[thread_number()] = product;
 }
 

@@ -1,15 +1,16 @@
 // `out[b, a, c, r] = sum_j source[b, a, j, c, r] factor[b, j, r]`, in packs along r. A tensor has no such axis.
 // A block makes 32 packs, and its warps share out j.
 template <class Source>
-__device__ void contract(const Source* __restrict__ source, const Pack<T, Wide>* __restrict__ factor, Size before, Size size,
-                         Size after, Size packs, Size source_packs, Size n, Pack<T, Wide>* out) {
+__device__ void contract(const Source* __restrict__ source, const Pack<T, Wide>* __restrict__ factor, Size before,
+                         Size size, Size after, Size packs, Size source_packs, Size n, Pack<T, Wide>* out) {
     __shared__ Pack<T, Wide> parts[Warps < 8 ? 8 : Warps][32];
     const int lane = threadIdx.x % 32, warp = threadIdx.x / 32 % Warps;
     const Size i = (Size(blockIdx.x) * (blockDim.x / 32 / Warps) + threadIdx.x / 32 / Warps) * 32 + lane;
     Pack<T, Wide> sum = {};
     if (i < n) {
         const Size r = i % packs, c = i / packs % after, outer = i / packs / after, stride = after * source_packs;
-        source += outer * size * stride + c * source_packs + r % source_packs, factor += outer / before * size * packs + r;
+        source += outer * size * stride + c * source_packs + r % source_packs,
+            factor += outer / before * size * packs + r;
 #pragma unroll 4
         for (Size j = warp; j < size; j += Warps) {
             const Source x = source[j * stride];
@@ -26,13 +27,13 @@ __device__ void contract(const Source* __restrict__ source, const Pack<T, Wide>*
     if (i < n && warp == 0) out[i] = sum;
 }
 
-KERNEL __launch_bounds__(1024) contract_tensor(const Pack<T, 1>* tensors, const Pack<T, Wide>* factor, Size before, Size size,
-                                               Size after, Size packs, Size n, Pack<T, Wide>* out) {
+KERNEL __launch_bounds__(1024) contract_tensor(const Pack<T, 1>* tensors, const Pack<T, Wide>* factor, Size before,
+                                               Size size, Size after, Size packs, Size n, Pack<T, Wide>* out) {
     contract(tensors, factor, before, size, after, packs, 1, n, out);
 }
 
-KERNEL __launch_bounds__(1024) contract_partial(const Pack<T, Wide>* partial, const Pack<T, Wide>* factor, Size before, Size size,
-                                                Size after, Size packs, Size n, Pack<T, Wide>* out) {
+KERNEL __launch_bounds__(1024) contract_partial(const Pack<T, Wide>* partial, const Pack<T, Wide>* factor, Size before,
+                                                Size size, Size after, Size packs, Size n, Pack<T, Wide>* out) {
     contract(partial, factor, before, size, after, packs, packs, n, out);
 }
 

@@ -59,9 +59,9 @@ KERNEL prepare(const T* __restrict__ features, const T* targets, const T* row_we
 
 // Turn `values`, the products mu and v of shape (planes, B, R), into their gradients. A block takes a row at a time,
 // and adds up its own `totals`.
-KERNEL __launch_bounds__(256) differentiate(const T* __restrict__ q, const T* __restrict__ rows, const T* __restrict__ dense,
-                                            double noise_precision, T* __restrict__ values, T* __restrict__ d_u,
-                                            T* __restrict__ totals, Size* step) {
+KERNEL __launch_bounds__(256) differentiate(const T* __restrict__ q, const T* __restrict__ rows,
+                                            const T* __restrict__ dense, double noise_precision, T* __restrict__ values,
+                                            T* __restrict__ d_u, T* __restrict__ totals, Size* step) {
     __shared__ T parts[8][P];
     totals += blockIdx.x * Totals;
     T d_intercept = 0, error = 0;
@@ -90,7 +90,8 @@ KERNEL __launch_bounds__(256) differentiate(const T* __restrict__ q, const T* __
             d_log = is_later ? totals[R + r] : 0, means[0] = q[WeightsAt + r], spreads[0] = 0;
 #pragma unroll Unrolled
             for (int p = 0; p < P; p++) {
-                mu[p] = prior[p * B] + row[Size(p) * B * R + r], v[p] = M ? u[p * B] * own : row[Size(P + p) * B * R + r];
+                mu[p] = prior[p * B] + row[Size(p) * B * R + r],
+                v[p] = M ? u[p * B] * own : row[Size(P + p) * B * R + r];
                 multiply_moments(means[p], spreads[p], mu[p], v[p], means[p + 1], spreads[p + 1]);
             }
             error += weight * spreads[P];
@@ -148,7 +149,8 @@ KERNEL __launch_bounds__(256) combine(const T* old, T* flat, T* moments, const T
 #pragma unroll 8
         for (int part = lane; part < n_totals; part += 32) sum += totals[part * Totals + i];
         if (M && R <= i && i < 2 * R)
-            for (int k = lane; k < P * D; k += 32) sum += kl / 2 * (precision[k] * row_variance[k] * component_variance[i - R] - 1);
+            for (int k = lane; k < P * D; k += 32)
+                sum += kl / 2 * (precision[k] * row_variance[k] * component_variance[i - R] - 1);
         sum = lane_sum(sum);
         if (lane) return;
         if (i < R) optimiser.apply(WeightsAt + i, sum + kl * old[WeightsAt + i]);
@@ -167,7 +169,8 @@ KERNEL __launch_bounds__(256) combine(const T* old, T* flat, T* moments, const T
 
 // The structured family's chain rule. The first warps each take an entry of the column or the basis factor, with the
 // log variance as entry M; the other threads each take one of the component factor.
-KERNEL pull_back(const T* old, T* flat, T* moments, const T* rows, const T* d_pairs, const T* d_components, const T* d_rows) {
+KERNEL pull_back(const T* old, T* flat, T* moments, const T* rows, const T* d_pairs, const T* d_components,
+                 const T* d_rows) {
     const Optimiser optimiser = {old, flat, moments, rows[(2 * P + 2) * B]};
     constexpr int Warps = (P + D) * (M + 1);
     T sum = 0;

@@ -1,8 +1,8 @@
 // T is the precision. A warp holds a row of a factor: lane l has components l, l + 32 and so on, Held of them.
 
 // The matrices G, from the other modes' Gram matrices or else from packed `rows`; and what their diagonals gain.
-KERNEL matrices(const T* grams, Size n_modes, Size mode, const T* rows, Size n_fits, Size count, Size rank, const T* ridge,
-                double damping, double tiny, T* matrix, double* added) {
+KERNEL matrices(const T* grams, Size n_modes, Size mode, const T* rows, Size n_fits, Size count, Size rank,
+                const T* ridge, double damping, double tiny, T* matrix, double* added) {
     const Size i = thread_number(), system = i / (rank * rank), r = i / rank % rank, s = i % rank;
     if (system >= n_fits * count) return;
     T value = rows ? rows[system * rank * (rank + 1) / 2 + max(r, s) * (max(r, s) + 1) / 2 + min(r, s)] : 1;

@@ -4,9 +4,12 @@
 // f at a block's `height` rows, one in each of its first threads. `lanes` threads share a row's components.
 // With `records`, also write the product of all factors but that of column `own` there, `stride` apart.
 __device__ inline T evaluate(const int* __restrict__ slot, const T* __restrict__ t, const Size* order, int n_columns,
-                             const Pack<T>* __restrict__ tables, int quads, int lanes, int height, const int* rows, int own,
-                             Pack<T>* __restrict__ records, int stride) {
-    struct alignas(2 * sizeof(T)) Cell { int slot; T t; };
+                             const Pack<T>* __restrict__ tables, int quads, int lanes, int height, const int* rows,
+                             int own, Pack<T>* __restrict__ records, int stride) {
+    struct alignas(2 * sizeof(T)) Cell {
+        int slot;
+        T t;
+    };
     __shared__ Cell cells[Cells];
     __shared__ T parts[Cells];
     __shared__ unsigned char tops[Cells];
@@ -31,7 +34,8 @@ __device__ inline T evaluate(const int* __restrict__ slot, const T* __restrict__
                 for (int a = Order - 1; a >= 0; a--) {  // Horner's rule
                     Pack<T> next = {};
                     if (a == 0 || a <= tops[p]) next = polynomial[a * quads];
-                    for (int i = 0; i < 4; i++) factor.at[i] = a == Order - 1 ? next.at[i] : factor.at[i] * cell.t + next.at[i];
+                    for (int i = 0; i < 4; i++)
+                        factor.at[i] = a == Order - 1 ? next.at[i] : factor.at[i] * cell.t + next.at[i];
                 }
                 for (int i = 0; i < 4; i++) product.at[i] *= factor.at[i];
             };
@@ -49,22 +53,24 @@ __device__ inline T evaluate(const int* __restrict__ slot, const T* __restrict__
     return f;
 }
 
-KERNEL __launch_bounds__(256) values(const int* slot, const T* t, const Size* order, Size n_columns, const Pack<T>* tables,
-                                     Size quads, Size lanes, Size height, Size n, T* out) {
+KERNEL __launch_bounds__(256) values(const int* slot, const T* t, const Size* order, Size n_columns,
+                                     const Pack<T>* tables, Size quads, Size lanes, Size height, Size n, T* out) {
     const Size top = blockIdx.x * height, at = top * n_columns, count = min(height, n - top);
-    const T f = evaluate(slot + at, t + at, order, n_columns, tables, quads, lanes, count, nullptr, n_columns - 1, nullptr, 0);
+    const T f =
+        evaluate(slot + at, t + at, order, n_columns, tables, quads, lanes, count, nullptr, n_columns - 1, nullptr, 0);
     if (threadIdx.x < count) out[top + threadIdx.x] = f;
 }
 
 // A record for each of some sorted rows: z, then the residual, then three of `w t^m` for each group of moments.
-KERNEL __launch_bounds__(256) gather(const int* slot, const T* t, const Size* order, Size n_columns, const Pack<T>* tables,
-                                     Size quads, Size lanes, Size height, Size n, Size own, const int* rows, const T* y,
-                                     const T* weights, Size n_groups, Pack<T>* records) {
+KERNEL __launch_bounds__(256) gather(const int* slot, const T* t, const Size* order, Size n_columns,
+                                     const Pack<T>* tables, Size quads, Size lanes, Size height, Size n, Size own,
+                                     const int* rows, const T* y, const T* weights, Size n_groups, Pack<T>* records) {
     const Size top = blockIdx.x * height, count = min(height, n - top), stride = quads + 1 + n_groups;
     const Size row = rows[top + min(Size(threadIdx.x), count - 1)];
     const T target = y[row], position = t[row * n_columns + own];
     T power = weights[row];
-    const T f = evaluate(slot, t, order, n_columns, tables, quads, lanes, count, rows + top, own, records + top * stride, stride);
+    const T f = evaluate(slot, t, order, n_columns, tables, quads, lanes, count, rows + top, own,
+                         records + top * stride, stride);
     if (threadIdx.x >= count) return;
     Pack<T>* rest = records + (top + threadIdx.x) * stride + quads;
     *rest = {{target - f}};
@@ -75,13 +81,17 @@ KERNEL __launch_bounds__(256) gather(const int* slot, const T* t, const Size* or
 // The moments of a tile of `height` sorted rows; below each is the residual's. A thread takes one pair of quads.
 // The rows that tile k shares with interval j go to `sums[k + j]`, which no other rows do.
 // `plans` holds three lines of 64 for each block: the quads that it reads, and each thread's two places among those.
-KERNEL __launch_bounds__(64) moments(const Pack<T>* records, Size quads, Size n_groups, const int* plans, const Size* starts,
-                                     Size n_intervals, Size start, Size stop, Size height, Pack<T>* sums) {
-    constexpr int Lines = 64 / Staged, Depth = 4 * Lines;  // the rows that the threads copy at once, and those of a stage
+KERNEL __launch_bounds__(64) moments(const Pack<T>* records, Size quads, Size n_groups, const int* plans,
+                                     const Size* starts, Size n_intervals, Size start, Size stop, Size height,
+                                     Pack<T>* sums) {
+    constexpr int Lines = 64 / Staged,
+                  Depth = 4 * Lines;  // the rows that the threads copy at once, and those of a stage
     __shared__ Pack<T> stages[3][Depth][Staged];
-    const int g = blockIdx.x % n_groups, stride = quads + 1 + n_groups, line = threadIdx.x / Staged, place = threadIdx.x % Staged;
+    const int g = blockIdx.x % n_groups, stride = quads + 1 + n_groups, line = threadIdx.x / Staged,
+              place = threadIdx.x % Staged;
     const int* plan = plans + blockIdx.x / n_groups * 192;
-    const int first = plan[64 + threadIdx.x], second = plan[128 + threadIdx.x], quad = place ? plan[place] : quads + 1 + g;
+    const int first = plan[64 + threadIdx.x], second = plan[128 + threadIdx.x],
+              quad = place ? plan[place] : quads + 1 + g;
     const Size tile = start / height + blockIdx.y, top = min(stop, (tile + 1) * height);
     for (Size j = count_up_to(starts, n_intervals, tile * height) - 1; starts[j] < top; j++) {
         const Size begin = max(starts[j], tile * height);

@@ -3,7 +3,7 @@
 
 constexpr int Height = Warps * Rows, Width = 32 * Columns, Wide = Columns < 4 ? Columns : 4, Tall = Rows % 4 ? 2 : 4;
 constexpr int Stored = N % Wide ? 1 : Wide;  // values in one write
-constexpr int Stages = 3;  // of tiles in shared memory: one in use, and two on their way
+constexpr int Stages = 3;                    // of tiles in shared memory: one in use, and two on their way
 
 __device__ constexpr int line(int length) { return length / 4 * 4 + 4; }
 

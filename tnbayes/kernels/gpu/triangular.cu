@@ -3,7 +3,8 @@
 KERNEL __launch_bounds__(128) multiply(const T* lower, T* tensor, Size n_fibres, const T* __restrict__ shift) {
     constexpr int Wide = After == 1 && Length % 4 == 0 ? 4 : 1, Packs = Length / Wide;
     __shared__ Pack<T> matrix[Length][(Length + 3) / 4];
-    for (int i = threadIdx.x; i < Length * Length; i += blockDim.x) matrix[i / Length][i % Length / 4].at[i % Length % 4] = lower[i];
+    for (int i = threadIdx.x; i < Length * Length; i += blockDim.x)
+        matrix[i / Length][i % Length / 4].at[i % Length % 4] = lower[i];
     __syncthreads();
     const Size fibre = thread_number(), start = fibre / After * After * Length + fibre % After;
     if (fibre >= n_fibres) return;

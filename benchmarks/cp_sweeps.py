@@ -88,13 +88,13 @@ def holes(folder):
     """With 15% of the cells missing. TensorLy imputes them, and we solve each row's own system, at rank^2 a cell."""
     for shape, rank in (((100, 100, 100), 5), ((100, 100, 100), 20), ((40, 40, 40), 20), ((100, 100, 100), 48)):
         tensor, start = planted(shape, rank, 0.5), tb.random_cp(shape, rank, random_state=0, normalise_factors=False)
-        options = {"mask": ~np.isnan(with_holes(tensor, 0.15)), "init": tuple(start), "n_iter_max": 20, "tol": 0}
-        seconds = race({call: partial(call, tensor, rank, **options) for call in (tb.parafac, parafac)}, repeats=1)
-        yield {
-            "shape": "x".join(map(str, shape)),
-            "rank": rank,
-            "TensorLy / ours": seconds[parafac] / seconds[tb.parafac],
+        options = {"mask": ~np.isnan(with_holes(tensor, 0.15)), "init": tuple(start), "n_iter_max": 20}
+        calls = {
+            "ours": partial(tb.parafac, tensor, rank, tol=0, **options),
+            "theirs": partial(parafac, tensor, rank, tol=1e-99, **options),  # with tol=0, it imputes a slower way
         }
+        seconds = race(calls, repeats=2)
+        yield {"shape": "x".join(map(str, shape)), "rank": rank, "TensorLy / ours": seconds["theirs"] / seconds["ours"]}
 
 
 def batched(folder):

@@ -202,7 +202,7 @@ def random_cp(
     dtype: Any = np.float64,
 ) -> CPTensor | Array:
     """A CP tensor on the host, with factors uniform in (0, 1) or else `orthogonal`; `full` returns it dense."""
-    rank, generator = checks.integer("rank", rank), Stream.from_seed(random_state).host()
+    rank, generator = checks.integer("rank", rank), np.random.default_rng(Stream.from_seed(random_state).key)
     factors = [generator.random((checks.integer("each size in shape", size), rank)) for size in shape]
     if orthogonal:
         if rank > min(shape):

@@ -6,18 +6,21 @@ from abc import abstractmethod
 import numpy as np
 
 from tnbayes import checks
-from tnbayes.backend import Array, move, require_memory, select, to_numpy
+from tnbayes.backend import Array, move, namespace, require_memory, select, to_numpy
 from tnbayes.distributions import IndependentNormal, TensorNormal
 from tnbayes.features import FeatureMap, Polynomial
 from tnbayes.features.base import constant_weights, evaluate
+from tnbayes.features.whitened import whitened
 from tnbayes.inference.base import Inference, Problem
-from tnbayes.inference.schedule import Schedule, rate_share
+from tnbayes.inference.rollback import Rollback
+from tnbayes.inference.schedule import ROUND_STEPS, Schedule, rate_share
 from tnbayes.inference.variational_fit import VariationalFit
 from tnbayes.kernels.elbo import Objective, Parameters, make_steps
 from tnbayes.tensor import CPTensor
 
 _AUTO_RANK = 10
 _FIRST_KL_WEIGHT = 0.01
+_FIRST_ERROR = 100.0  # far more than a start has
 _LEAST_VARIANCE = 1e-12
 
 
@@ -31,6 +34,7 @@ class _Variational(Inference):
         tol: float = 0.005,
         prior_scale: float | None = None,
         gradient: str = "exact",
+        whiten: bool = True,
     ) -> None:
         self.batch_size = batch_size
         self.learning_rate = learning_rate
@@ -38,6 +42,7 @@ class _Variational(Inference):
         self.tol = tol
         self.prior_scale = prior_scale
         self.gradient = gradient
+        self.whiten = whiten
 
     @abstractmethod
     def _start(self, shape: tuple[int, int, int], spread: float, generator: np.random.Generator) -> Parameters:
@@ -66,10 +71,11 @@ class _Variational(Inference):
             problem.verbose,
         )
         is_sampled = checks.choice("gradient", self.gradient, ("exact", "sampled")) == "sampled"
+        whiten = checks.flag("whiten", self.whiten)
         prior_scale = None if self.prior_scale is None else checks.positive("prior_scale", self.prior_scale)
         n_values = n_rows * n_columns * dim + n_columns * rank * (24 * dim + 8 * batch_size)
         work, n_bytes = math.prod(shape) * (2 * batch_size + 100), n_values * dtype.itemsize
-        xp = select(work, problem.x, n_bytes=n_bytes)
+        xp = select(work * (1 if is_sampled else ROUND_STEPS), problem.x, n_bytes=n_bytes)
         require_memory(n_bytes, xp, "This fit", "Lower the rank or the dim, or use float32.")
 
         # Every factor starts near the constant 1, so that products of any number of them neither vanish nor explode.
@@ -77,29 +83,28 @@ class _Variational(Inference):
         start.weights[:] = (-1.0) ** np.arange(rank) / math.sqrt(rank)
         start.intercept[:] = -start.weights.sum()
         q = start.like(move(start.flat, xp, dtype))
-        features = evaluate(problem.maps, move(problem.x, xp), dtype)
-        prior_mean = constant_weights(problem.maps)
+        maps = [whitened(m, x) for m, x in zip(problem.maps, problem.x.T, strict=True)] if whiten else problem.maps
+        features, prior_mean = evaluate(maps, move(problem.x, xp), dtype), constant_weights(maps)
         y, row_weights, centre = (move(array, xp, dtype) for array in (problem.y, problem.row_weights, prior_mean))
         steps = make_steps(q, shape, batch_size, problem.stream.at(purpose=2) if is_sampled else None, problem.workers)
 
         prior_variance = xp.full(shape[:2], prior_scale**2 if prior_scale else 0.3 / n_columns)
         noise_variance = 0.1 if isinstance(problem.noise, str) else max(problem.noise**2, _LEAST_VARIANCE)
-        errors = []
-        with np.errstate(all="ignore"):  # a divergence is reported below
+        errors, rollback = list[float](), Rollback(q.flat, steps.moments)
+        with np.errstate(all="ignore"):  # a divergence is taken back
             for batches, rates in schedule:
+                rollback.keep(prior_variance, noise_variance)
                 kl_weight = _FIRST_KL_WEIGHT ** (1 - schedule.warmth) / n_rows
                 precision = (1 / prior_variance).astype(dtype)
                 objective = Objective(features, y, row_weights, centre, precision, 1 / noise_variance, kl_weight)
-                error = steps(objective, batches, rates * rate_share(n_columns)) / batches.size
-                shift, variance = q.dense()
-                second_moment = (shift * shift + variance).mean(axis=2, dtype=np.float64)
-                if prior_scale is None and schedule.warmth == 1:  # earlier, it would shrink around the start
-                    prior_variance = _learn_prior(second_moment, prior_variance, rank)
-                kl = rank * (second_moment / prior_variance - 1 + xp.log(prior_variance)).sum() - xp.log(variance).sum()
+                error = steps(objective, batches, rates * (rate_share(n_columns) * rollback.rate_share)) / batches.size
+                learns = prior_scale is None and schedule.warmth == 1  # earlier, it would shrink around the start
+                prior_variance, kl = _prior_and_kl(q, prior_variance, learns)
                 schedule.shuffle()
-                error, kl = to_numpy(xp.stack([error, 0.5 * (kl + q.weights @ q.weights)])).tolist()
-                if not math.isfinite(error + kl):
-                    raise FloatingPointError("The fit diverged. Lower learning_rate, or use a bounded feature map.")
+                error, kl = to_numpy(xp.stack([error, kl])).tolist()
+                if _has_diverged(error if math.isfinite(kl) else math.nan, errors, problem, batches):
+                    prior_variance, noise_variance = rollback.restore()
+                    continue
                 if isinstance(problem.noise, str):
                     noise_variance = max(error, _LEAST_VARIANCE)
                 errors.append(error)
@@ -110,7 +115,7 @@ class _Variational(Inference):
         shift, variance = q.dense()
         return VariationalFit(
             posterior=self._posterior(q, prior_mean),
-            maps=problem.maps,
+            maps=maps,
             noise_std=math.sqrt(noise_variance),
             history=schedule.history("elbo", squared_error=np.array(errors)),
             intercept=float(q.intercept[0]),
@@ -130,6 +135,8 @@ class MeanField(_Variational):
         tol: the fit has converged when the ELBO gains less than this, in nats per row, over a fifth of its steps.
         prior_scale: the prior standard deviation of every weight. None learns one per column and basis function.
         gradient: "exact", or the paper's one-sample estimate, "sampled", which is slower and noisier.
+        whiten: hold the prior and the posterior, and take the steps, in a basis that is orthogonal on the training
+            rows. Along that mode of the weights, the gradient is then the natural gradient. False is the paper's basis.
     """
 
     def _start(self, shape: tuple[int, int, int], spread: float, generator: np.random.Generator) -> Parameters:
@@ -159,6 +166,7 @@ class Structured(_Variational):
         tol: float = 0.005,
         prior_scale: float | None = None,
         gradient: str = "exact",
+        whiten: bool = True,
     ) -> None:
         self.mean_rank = mean_rank
         super().__init__(
@@ -168,6 +176,7 @@ class Structured(_Variational):
             tol=tol,
             prior_scale=prior_scale,
             gradient=gradient,
+            whiten=whiten,
         )
 
     def _start(self, shape: tuple[int, int, int], spread: float, generator: np.random.Generator) -> Parameters:
@@ -185,6 +194,23 @@ class Structured(_Variational):
         shift = CPTensor((None, [q.basis_factor, q.component_factor.T, q.column_factor]))
         log_variances = (q.basis_log_variance, q.component_log_variance, q.column_log_variance)
         return TensorNormal(shift + prior, [np.exp(log_variance) for log_variance in log_variances])
+
+
+def _has_diverged(error: float, errors: list[float], problem: Problem, rows: np.ndarray) -> bool:
+    """Whether a round's error is far above both the last one and that of predicting a constant."""
+    if error <= 3 * (errors[-1] if errors else _FIRST_ERROR):
+        return False
+    return not error <= 3 * np.mean(problem.row_weights[rows] * problem.y[rows] ** 2) + 1
+
+
+def _prior_and_kl(q: Parameters, prior_variance: Array, learns: bool) -> tuple[Array, Array]:
+    """The prior's variances, after a step if it `learns`; and the KL term, with the penalty on the weights c."""
+    xp, (shift, variance), rank = namespace(q.flat), q.dense(), len(q.weights)
+    second_moment = (shift * shift + variance).mean(axis=2, dtype=np.float64)
+    if learns:
+        prior_variance = _learn_prior(second_moment, prior_variance, rank)
+    kl = rank * (second_moment / prior_variance - 1 + xp.log(prior_variance)).sum() - xp.log(variance).sum()
+    return prior_variance, 0.5 * (kl + q.weights @ q.weights)
 
 
 def _learn_prior(second_moment: Array, variance: Array, rank: int) -> Array:

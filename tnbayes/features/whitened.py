@@ -1,0 +1,48 @@
+"""A feature map in a basis that is about orthogonal over a column's training values."""
+
+import numpy as np
+
+from tnbayes.backend import Array, move, namespace
+from tnbayes.backend.arrays import order_statistics
+from tnbayes.features.base import FeatureMap, LocalFeatureMap
+
+_DAMPING = 1e-3  # of the features' mean squared length: it bounds the stretch of directions that no row uses
+_LEVERAGE = 20  # the most that a row may have. Beyond it, an outlier's gradient can wreck the whole fit
+_SQUARED_LENGTH = 2  # of the new features, on average: whatever d is, a step then moves a factor about as far
+_SAMPLE = 2048  # evenly spaced quantiles
+
+
+class Whitened(FeatureMap):
+    """Gram-Schmidt on the functions of a fitted map. Weights u of these are the weights `matrix @ u` of the source."""
+
+    def __init__(self, source: FeatureMap, matrix: np.ndarray) -> None:
+        self.source, self.matrix = source, matrix
+        self.dim_, self.width_, self.constant_ = source.dim_, source.dim_, np.linalg.solve(matrix, source.constant_)
+
+    def standardise(self, x: Array) -> Array:
+        return self.source.standardise(x)
+
+    def basis(self, u: Array) -> Array:
+        return self.source._checked_basis(u) @ move(self.matrix, namespace(u))
+
+    def coefficient_readout(self, k: int) -> tuple[np.ndarray, float]:
+        vector, share = self.source.coefficient_readout(k)
+        return vector @ self.matrix, share
+
+
+def whitened(source: FeatureMap, x: Array) -> FeatureMap:
+    """The map itself, if its functions are local or orthonormal already."""
+    if isinstance(source, LocalFeatureMap):
+        return source
+    phi = source.transform(order_statistics(x, np.linspace(0, 1, min(len(x), _SAMPLE))).astype(np.float64))
+    weights, identity = np.full(len(phi), 1 / len(phi)), np.eye(source.dim_)
+    if np.allclose(gram := (phi.T * weights) @ phi, identity):
+        return source
+    damping = _DAMPING * np.trace(gram) * identity
+    for _ in range(12):  # rows of high leverage count for more, until they have less
+        matrix = np.linalg.inv(np.linalg.cholesky((phi.T * weights) @ phi + damping)).T
+        leverages = ((phi @ matrix) ** 2).sum(axis=1)
+        if leverages.max() < 1.2 * _LEVERAGE:
+            break
+        weights *= np.maximum(1, leverages / _LEVERAGE)
+    return Whitened(source, matrix * (_SQUARED_LENGTH / leverages.mean()) ** 0.5)

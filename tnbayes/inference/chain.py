@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 from scipy.linalg import cholesky_banded
@@ -10,7 +11,7 @@ from tnbayes.backend import Array, move
 from tnbayes.backend.threads import Workers
 from tnbayes.features import FeatureMap
 from tnbayes.features.base import constant_weights
-from tnbayes.inference.design import Design, Network
+from tnbayes.inference.design import Network
 from tnbayes.kernels import form
 
 N_LEVELS = 24  # of smoothness
@@ -43,11 +44,9 @@ class Chain:
     Gaussian with precision `Q_p(level[p] + offset[p, r]) / variance[p, r]`.
     """
 
-    def __init__(
-        self, design: Design, priors: Priors, rank: int, workers: Workers, random: np.random.Generator
-    ) -> None:
+    def __init__(self, design: Any, priors: Priors, rank: int, workers: Workers, random: np.random.Generator) -> None:
         xp, n_columns = design.xp, len(priors.dims)
-        self.design, self.priors, self._workers, self._banded = design, priors, workers, form("banded", xp)
+        self.design, self.priors, self._workers, self._banded = design, priors, workers, self._solver(xp)
         self._columns, self._offsets = xp.arange(n_columns)[:, None], move(_OFFSETS, xp)
         self.column_scale, self.level = xp.full((n_columns, 1), 0.3 / n_columns), xp.full((n_columns, 1), N_LEVELS // 2)
         self.weight_scale = xp.full(1, 1 / rank)
@@ -70,17 +69,17 @@ class Chain:
         xp, (n_columns, dim, _) = self.design.xp, self.shift.shape
         kept, with_intercept = move(kept, xp), move(np.r_[0, kept + 1], xp)
         variance, shift = self.column_scale * xp.ones(n_new), xp.zeros((n_columns, dim, n_new))
-        size = n_new + -n_new % form("normal_equations", xp).row_padding(np.float64)
+        size, banded = n_new + -n_new % form("normal_equations", xp).row_padding(np.float64), form("banded", xp)
         for p, (d, reach) in enumerate(zip(self.priors.dims, self.priors.reaches, strict=True) if n_new else ()):
             prior = self.priors.precisions[p, self.level[p], :d, :reach][None] / variance[p, :, None, None]
-            root = self._banded.factorise(xp.zeros((d, size, reach, size)), xp.zeros((d, size)), prior)[0][0]
-            shift[p, :d] = self._banded.substitute(root, move(random.standard_normal((d, n_new)), xp))
+            root = banded.factorise(xp.zeros((d, size, reach, size)), xp.zeros((d, size)), prior)[0][0]
+            shift[p, :d] = banded.substitute(root, move(random.standard_normal((d, n_new)), xp))
         self.shift = xp.concatenate([self.shift[:, :, with_intercept], shift], axis=2)
         self.variance = xp.concatenate([self.variance[:, kept], variance], axis=1)
         self.offset = xp.concatenate([self.offset[:, kept], xp.zeros((n_columns, n_new), dtype=np.intp)], axis=1)
         self.weights = xp.concatenate([self.weights[with_intercept], xp.zeros(n_new)])
         self.weight_variance = xp.concatenate([self.weight_variance[kept], self.weight_scale * xp.ones(n_new)])
-        self.network = Network(self.design, 1 + self.rank, self._workers, intercept=True)
+        self.network = self._network()
         for p, factor in enumerate([*self.factors, self.weights[None]]):
             self.network.set_factor(p, factor)
 
@@ -91,10 +90,21 @@ class Chain:
         if adapt:
             self._draw_priors(random)
 
+    def kept(self) -> tuple[Array, ...]:
+        """What a draw holds: the factors, the weights, and whatever else a subclass samples."""
+        return self.factors, self.weights.copy()
+
     def weight_equations(self, y: Array, row_precision: Array) -> tuple[Array, Array]:
         """The normal equations of the weights. The network has none until they are next drawn."""
         self.network.set_factor(len(self.shift), self.design.xp.zeros((1, 1 + self.rank)))
         return self.network.normal_equations(len(self.shift), y, row_precision)
+
+    def _network(self) -> Any:
+        return Network(self.design, 1 + self.rank, self._workers, intercept=True)
+
+    def _solver(self, xp: ModuleType) -> ModuleType:
+        """For the network's normal equations."""
+        return form("banded", xp)
 
     def _draw_weights(self, y: Array, row_precision: Array, random: np.random.Generator) -> None:
         xp, p, (band, right) = self.design.xp, len(self.shift), self.weight_equations(y, row_precision)

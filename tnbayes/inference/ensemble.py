@@ -1,17 +1,18 @@
 """The chains of one fit, and what their warm-up decides: the rank, the kinds of noise, and the wild rows."""
 
 import math
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tnbayes.backend import move, require_memory, select
+from tnbayes.backend import Array, move, require_memory, select
 from tnbayes.inference.base import Problem
 from tnbayes.inference.bins import Bins
-from tnbayes.inference.chain import Chain, Priors
-from tnbayes.inference.design import Design
+from tnbayes.inference.chain import Chain
 from tnbayes.inference.noise import ConstantNoise, VaryingNoise
+from tnbayes.inference.probit import ProbitNoise
 from tnbayes.inference.sampler import Sampler
 from tnbayes.inference.wild import Target, confirm_wild
 
@@ -21,42 +22,53 @@ _THREAD_WORK = 2e6  # multiply-adds
 _PROBE_ROWS = 256
 
 
+class Plan(NamedTuple):
+    """What a kind of model asks of its chains."""
+
+    first_rank: int
+    largest_rank: int
+    factor_work: float  # the multiply-adds of drawing one factor
+    sweep_work: float  # those of a sweep that a GPU would speed up
+    n_bytes: float  # of one chain
+    cure: str  # if they do not fit
+    build: Callable[
+        [Array], Callable[..., Chain]
+    ]  # given the table: what makes a chain from a rank, workers and a seed
+
+
 class Ensemble:
     """Chains that advance side by side. They work on the target in robust units."""
 
-    def __init__(self, problem: Problem, n_chains: int, n_draws: int, bar: Any) -> None:
-        self._problem, self._bar, self.done, (n_rows, n_columns) = problem, bar, 0, problem.x.shape
-        # With the intercept, these ranks fill whole vectors. A table that may need more than 31 starts lower, to
-        # learn what a doubling gains.
-        self._largest_rank, self._error_before_doubling = problem.rank or max(31, math.isqrt(n_rows) // 2), math.inf
-        rank = problem.rank or (31 if self._largest_rank < 63 else 15)
-        dims = [feature_map.dim_ for feature_map in problem.maps]
-        n_bytes = Design.bytes_needed(n_rows, problem.maps, rank) + 24 * n_draws * n_columns * max(dims) * rank
-        self.xp = xp = select(n_rows * n_columns * rank**2, problem.x, n_bytes=n_chains * n_bytes)
-        require_memory(n_chains * n_bytes, xp, "This fit", "Lower the rank, the features' dim or n_draws.")
+    def __init__(self, problem: Problem, plan: Plan, n_chains: int, bar: Any) -> None:
+        self._problem, self._bar, self.done = problem, bar, 0
+        self._largest_rank, self._error_before_doubling = plan.largest_rank, math.inf
+        self.xp = xp = select(plan.sweep_work, problem.x, n_bytes=n_chains * plan.n_bytes)
+        require_memory(n_chains * plan.n_bytes, xp, "This fit", plan.cure)
         # Threads only fight over the GIL if a factor is quickly drawn. CuPy's current device is per thread.
-        self._in_threads = xp is np and rank**2 * (n_rows + 3 * rank * np.mean(dims)) > _THREAD_WORK
+        self._in_threads = xp is np and plan.factor_work > _THREAD_WORK
 
         varies = problem.noise in ("auto", "varying")
         target = Target.of(problem.y) if varies else Target()
         self.centre, self.scale = target.centre, target.scale
         y, weights = move((problem.y - self.centre) / self.scale, xp), move(problem.row_weights, xp)
-        x = move(problem.x, xp)
-        design, priors = Design(x, problem.maps, xp, problem.dtype), Priors(problem.maps, xp)
+        make_chain = plan.build(x := move(problem.x, xp))
         self.bins = Bins(x) if varies else None
         if self.bins:
             self._row_bins = self.bins(x)
-        probe_rows = move(problem.stream.host().permutation(n_rows)[:_PROBE_ROWS], xp)
+        probe_rows = move(problem.stream.host().permutation(len(x))[:_PROBE_ROWS], xp)
         self.samplers = []
         for index in range(n_chains):
             stream = problem.stream.at(chain=index + 1)
             noise: ConstantNoise | VaryingNoise
             if self.bins:
                 noise = VaryingNoise(weights, self._row_bins, y, target)
+            elif problem.noise == "probit":
+                noise = ProbitNoise(weights, y)
             else:
                 noise = ConstantNoise(weights, None if isinstance(problem.noise, str) else problem.noise**2)
-            chain = Chain(design, priors, rank, problem.workers.share(n_chains), stream.host())
-            self.samplers.append(Sampler(chain, noise, y, probe_rows, stream))
+            chain = make_chain(plan.first_rank, problem.workers.share(n_chains), stream.host())
+            response = noise.latent if isinstance(noise, ProbitNoise) else y
+            self.samplers.append(Sampler(chain, noise, response, probe_rows, stream))
 
     def warm_up(self, stage_length: int, limit: int) -> None:
         """All chains start with varying noise, which withstands wild targets. After two stages, half change over."""

@@ -48,20 +48,25 @@ class GibbsFit(Fit):
         history: History,
     ) -> None:
         self.history, self.maps, self._bins, self._scale = history, problem.maps, bins, scale
-        draws = [draw for sampler in samplers for draw in sampler.draws]
-        rank = max(sampler.chain.rank for sampler in samplers)
-        factors = np.zeros((*draws[0].factors.shape[:2], rank, len(draws)), problem.dtype)
-        weights = np.zeros((1 + rank, len(draws)))
-        for s, draw in enumerate(draws):
-            factors[:, :, : len(draw.weights) - 1, s] = to_numpy(draw.factors[:, :, 1:])
-            weights[: len(draw.weights), s] = scale * to_numpy(draw.weights)
-        self.posterior = Draws(centre + weights[0], weights[1:], factors)
+        self._keep([draw.state for sampler in samplers for draw in sampler.draws], problem.dtype, centre)
         self._noises = [_unbiased_noise(sampler).scaled(scale) for sampler in samplers]
         self.rank = problem.rank or max(1, min(_material_rank(sampler) for sampler in samplers))
         self.noise_std = math.sqrt(np.mean([noise.mean_variance for noise in self._noises]))
-        widths = [feature_map.width_ for feature_map in self.maps]
-        self.row_cost, self.row_size = sum(widths) * weights.size, len(widths) * max(widths) + len(draws)
         self._tilt = self._pooling_bias(problem.x[:: max(1, len(problem.x) // _BIAS_ROWS)])
+
+    def _keep(self, states: list[tuple[Array, ...]], dtype: np.dtype, centre: float) -> None:
+        """Set the posterior, and what it costs to predict from it."""
+        rank = max(len(state[1]) for state in states) - 1
+        factors, weights = (
+            np.zeros((*states[0][0].shape[:2], rank, len(states)), dtype),
+            np.zeros((1 + rank, len(states))),
+        )
+        for s, (own_factors, own_weights, *_) in enumerate(states):
+            factors[:, :, : len(own_weights) - 1, s] = to_numpy(own_factors[:, :, 1:])
+            weights[: len(own_weights), s] = self._scale * to_numpy(own_weights)
+        self.posterior = Draws(centre + weights[0], weights[1:], factors)
+        widths = [feature_map.width_ for feature_map in self.maps]
+        self.row_cost, self.row_size = sum(widths) * weights.size, len(widths) * max(widths) + len(states)
 
     def predictive(self, x: Array) -> tuple[Array, Array, Array]:
         weights, means, stds = self._pool(self._parts(x))
@@ -114,13 +119,17 @@ class GibbsFit(Fit):
 
     def _functions(self, x: Array) -> tuple[Array, tuple[Array, ...]]:
         """The regression function, (n, chains, draws), with the noise's mean; and each chain's noise scale."""
-        xp, (intercepts, weights, factors) = namespace(x), self.posterior
-        weights = move(weights / self._scale, xp, factors.dtype)  # in units that float32 can hold
-        f = form("draws", xp).evaluate_draws(windows(self.maps, x), move(factors, xp), weights)
-        f = (move(intercepts, xp) + self._scale * f).reshape(len(x), len(self._noises), -1)
+        xp, f = namespace(x), self._values(x).reshape(len(x), len(self._noises), -1)
         bins = self._bins(x) if self._bins else None
         means, scales = zip(*(noise.at(x, bins) for noise in self._noises), strict=True)
         return f + xp.stack(means, axis=1)[:, :, None], scales
+
+    def _values(self, x: Array) -> Array:
+        """f under every draw, (n, S)."""
+        xp, (intercepts, weights, factors) = namespace(x), self.posterior
+        weights = move(weights / self._scale, xp, factors.dtype)  # in units that float32 can hold
+        f = form("draws", xp).evaluate_draws(windows(self.maps, x), move(factors, xp), weights)
+        return move(intercepts, xp) + self._scale * f
 
 
 def diagnose(samplers: Sequence[Sampler]) -> dict[str, np.ndarray]:

@@ -14,8 +14,7 @@ _CLIP = 6.0  # robust standard deviations
 
 
 class Draw(NamedTuple):
-    factors: Array  # (P, d, 1 + R)
-    weights: Array  # (1 + R,)
+    state: tuple[Array, ...]  # the chain's `kept`: factors (P, d, 1 + R), weights (1 + R,), ...
     probe: Array  # (probe rows, 1 + R): each component's value
     noise: tuple[Array, ...]  # the noise's `summary`
 
@@ -56,7 +55,7 @@ class Sampler:
             self.mean_residual += (self.residual - self.mean_residual) / self._n_kept
             probe = self.chain.network.components(self._probe_rows)[:, : 1 + self.chain.rank]
             noise = self.noise.summary(self.residual, self.counted)
-            self.draws.append(Draw(self.chain.factors, self.chain.weights.copy(), probe, noise))
+            self.draws.append(Draw(self.chain.kept(), probe, noise))
 
     def is_saturated(self) -> bool:
         """Whether nearly all components are needed."""

@@ -5,19 +5,17 @@ real, so the real and imaginary parts of a complex factor are simply twice as ma
 """
 
 from collections.abc import Sequence
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
-from tnbayes.backend import Array, move, namespace
+from tnbayes.backend import Array, move
 from tnbayes.backend.threads import Workers
 from tnbayes.features import FeatureMap
 from tnbayes.features.candidates import Candidates
 from tnbayes.inference import dense
 from tnbayes.inference.chain import Chain, Priors
-from tnbayes.inference.design import Design
 from tnbayes.inference.shared_design import SharedDesign, SharedNetwork, number_type
-from tnbayes.kernels import form
 
 
 class RealMode(FeatureMap):
@@ -25,10 +23,7 @@ class RealMode(FeatureMap):
 
     def __init__(self, dim: int, parts: int = 1) -> None:
         self.dim, self.parts, self.dim_, self.width_ = dim, parts, dim * parts, dim * parts
-        self.constant_, self.offset_, self.scale_ = np.eye(self.dim_)[0], 0.0, np.inf
-
-    def basis(self, u: Array) -> Array:
-        return (u[:, None] == 0) * move(self.constant_, namespace(u))
+        self.constant_ = np.eye(self.dim_)[0]
 
     def prior_precisions(self, smoothness: np.ndarray) -> np.ndarray:
         return super().prior_precisions(smoothness)[:, np.arange(self.dim_) // self.parts]
@@ -77,26 +72,14 @@ class _RealNetwork(SharedNetwork):
 
 
 class SharedChain(Chain):
-    design: Any
-    network: Any
-
     def __init__(
         self, design: SharedDesign, priors: Priors, rank: int, workers: Workers, random: np.random.Generator
     ) -> None:
-        self._shared, self.lambdas = design, design.xp.full(design.n_candidates, 1 / design.n_candidates)
-        modes = real_modes(design.columns)
-        self._one_row = Design(np.zeros((1, len(modes))), modes, design.xp, design.dtype)
-        super().__init__(self._one_row, priors, rank, workers, random)
+        self.lambdas = design.xp.full(design.n_candidates, 1 / design.n_candidates)
+        super().__init__(design, priors, rank, workers, random)
 
-    def resize(self, kept: np.ndarray, n_new: int, random: np.random.Generator) -> None:
-        """`Chain.resize` builds a plain network. It gets a table of one row to build it on."""
-        self.design, self._banded = self._one_row, form("banded", self._shared.xp)
-        super().resize(kept, n_new, random)
-        network = _RealNetwork(self._shared, 1 + self.rank, self._workers)
-        for mode, factor in enumerate([*self.factors, self.weights[None]]):
-            network.set_factor(mode, factor)
-        network.set_lambdas(self.lambdas)
-        self.design, self.network, self._banded = self._shared, network, dense
+    def kept(self) -> tuple[Array, ...]:
+        return *super().kept(), self.lambdas
 
     def sweep(self, y: Array, row_precision: Array, random: np.random.Generator, *, adapt: bool = True) -> None:
         super().sweep(y, row_precision, random, adapt=adapt)
@@ -107,3 +90,11 @@ class SharedChain(Chain):
         root, half, _ = dense.factorise(*system, xp.full((1, count, 1, 1), float(count)))
         self.lambdas = dense.substitute(root[0], half[0] + move(random.standard_normal(count), xp))[0]
         self.network.set_lambdas(self.lambdas)
+
+    def _network(self) -> _RealNetwork:
+        network = _RealNetwork(self.design, 1 + self.rank, self._workers)
+        network.set_lambdas(self.lambdas)
+        return network
+
+    def _solver(self, xp: ModuleType) -> ModuleType:
+        return dense

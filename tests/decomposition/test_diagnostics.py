@@ -118,3 +118,29 @@ def test_select_rank_runs_on_the_device(xp, convert):
 def test_select_rank_names_bad_input(options, kind, message):
     with pytest.raises(kind, match=message):
         tb.select_rank(P, **{"ranks": [1, 2], **options})
+
+
+@pytest.mark.parametrize("key", ["mask", "weights"])
+@pytest.mark.parametrize("mode", range(3))
+def test_a_mask_broadcasts_against_a_single_slice(key, mode):
+    cp, is_seen = tb.random_cp((6, 6, 6), 2, random_state=0), np.arange(6) < 4
+    for mask in (is_seen, is_seen[:, None]):
+        cells = np.where(mask, cp.to_tensor().take(0, axis=mode), -999)
+        assert tb.project(cp, cells, mode, **{key: mask}) == pytest.approx(cp.factors[mode][0])
+
+
+def test_projecting_nothing_gives_nan_and_options_that_cannot_hold_are_refused():
+    cp = tb.random_cp((4, 5, 6), 2, random_state=0)
+    assert np.isnan(tb.project(cp, np.full((5, 6), np.nan))).tolist() == [True, True]
+    for key in ("simplex", "return_errors"):
+        with pytest.raises(TypeError, match=key):
+            tb.project(cp, cp.to_tensor(), **{key: True})
+
+
+def test_select_rank_goes_on_without_a_core_that_does_not_fit(monkeypatch):
+    def refuse(*_):
+        raise MemoryError
+
+    monkeypatch.setattr("tnbayes.decomposition.diagnostics.require_memory", refuse)
+    selection = tb.select_rank(tb.random_cp((6, 7, 8), 2, full=True, random_state=0), [1, 2], random_state=0)
+    assert selection.best_rank == 2

@@ -55,3 +55,12 @@ def test_a_bad_line_is_named(tmp_path, content, message):
     (tmp_path / "x.tns").write_bytes(content if isinstance(content, bytes) else content.encode())
     with pytest.raises(ValueError, match=message):
         tb.read_tns(tmp_path / "x.tns")
+
+
+def test_an_open_quote_and_a_cut_off_archive_are_named(tmp_path):
+    (tmp_path / "a.tns").write_bytes(b'1 1 1 "2\n2 2 2 3\n')
+    with pytest.raises(ValueError, match=r"line 1.*quote"):
+        tb.read_tns(tmp_path / "a.tns")
+    (tmp_path / "a.tns.gz").write_bytes(gzip.compress(b"1 1 1 2\n" * 100)[:-10])
+    with pytest.raises(ValueError, match=r"a\.tns\.gz is not a whole gzip file"):
+        tb.read_tns(tmp_path / "a.tns.gz")

@@ -13,6 +13,7 @@ from tnbayes.decomposition.results import CONVERGED, RUNNING, STOPPED, UNSETTLED
 from tnbayes.decomposition.settings import Settings
 from tnbayes.decomposition.starts import Start, random_columns
 from tnbayes.decomposition.sweep import Sweep
+from tnbayes.kernels.factor_update import DEAD
 
 _REVIVALS = 20
 
@@ -93,10 +94,10 @@ def _drop_losers(fits: Fits, final: np.ndarray, records: np.ndarray, n_done: int
 def _revive(
     data: Observations, settings: Settings, factors: list[Array], chosen: np.ndarray, seen: list[np.ndarray], step: int
 ) -> None:
-    """Give components of zeros new directions. They stay zero in the mode that is next, so the model is unchanged."""
+    """Give dead components new directions. They are zero in the mode that is next, so the model is unchanged."""
     xp = data.xp
-    is_alive = math.prod((factors[mode] != 0).any(axis=1) for mode in settings.free)
-    dead = ((is_alive == 0) & xp.asarray(chosen.copy())[:, None])[:, None]
+    squares = math.prod((abs(factor) ** 2).sum(axis=1) for factor in factors)
+    dead = ((squares < DEAD) & xp.asarray(chosen.copy())[:, None])[:, None]
     for mode in settings.free:
         fresh = random_columns(1, data, settings, mode, settings.stream.at(step=step)) ** 3  # peaked, so not all alike
         fresh = fresh * xp.asarray(seen[mode][:, :, None] & (mode != settings.free[0]))

@@ -74,7 +74,7 @@ def core_consistency(
 def consistency(cp: CPTensor, data: Observations) -> float:
     """`core_consistency`, worked out in orthonormal bases of the factors, where the fit is well conditioned."""
     xp, wide = data.xp, np.promote_types(data.dtype, np.float64)
-    require_memory(64 * cp.rank**cp.ndim, xp, f"The Tucker core of rank {cp.rank}", "Do without core consistency.")
+    require_memory(64 * cp.rank**cp.ndim, xp, f"The Tucker core of rank {cp.rank}", "Lower the rank.")
     weights, factors = cp_normalize((to_numpy(cp.weights), [to_numpy(factor).astype(wide) for factor in cp.factors]))
     if not np.isfinite(weights).all():
         raise ValueError("cp_tensor holds NaN or infinite values.")

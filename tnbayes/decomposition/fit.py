@@ -7,8 +7,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tnbayes import checks
-from tnbayes.backend import Array, Seed, namespace
+from tnbayes.backend import Array, Seed, move, namespace
 from tnbayes.decomposition.driver import decompose, observing, warn, warn_of_unobserved
+from tnbayes.decomposition.observations import NothingObservedError
 from tnbayes.decomposition.results import CPBatch
 from tnbayes.decomposition.settings import Settings
 from tnbayes.tensor import CPTensor
@@ -134,19 +135,28 @@ def project(cp_tensor: Any, new_tensor: Any, mode: int = 0, **options: Any) -> A
     `new_tensor` has any size in that mode, and the result is (size, rank). One slice without that axis gives (rank,).
     Missing cells are skipped, and a wholly missing slice gives NaN. `options`, such as `mask`, go to `parafac`.
     """
+    if refused := [key for key in ("simplex", "return_errors", "init", "fixed_modes") if key in options]:
+        raise TypeError(f"project takes no {refused[0]}: it returns the one free factor, at the scale of the data.")
     weights, factors = cp = CPTensor(cp_tensor)
     mode, shape = checks.mode(mode, cp.ndim), tuple(np.shape(new_tensor))
     if is_single := len(shape) == cp.ndim - 1:
         axis = (*[slice(None)] * mode, None)
         new_tensor = (new_tensor if hasattr(new_tensor, "shape") else np.asarray(new_tensor))[axis]
-        options |= {key: options[key][axis] for key in ("mask", "weights") if np.shape(options.get(key, 0)) == shape}
+        for key in ("mask", "weights"):  # as in broadcasting, its axes are the slice's last ones
+            if options.get(key) is not None:
+                cells = options[key] if hasattr(options[key], "shape") else np.asarray(options[key])
+                options[key] = cells[(None,) * (len(shape) - cells.ndim)][axis]
     given, shape = shape, tuple(np.shape(new_tensor))
     if len(shape) != cp.ndim or shape[:mode] + shape[mode + 1 :] != cp.shape[:mode] + cp.shape[mode + 1 :]:
         raise ValueError(f"new_tensor must have the model's shape, {cp.shape}, in all but mode {mode}; got {given}.")
     others = [other for other in range(cp.ndim) if other != mode]
     factors[others[0]] = factors[others[0]] * weights
     factors[mode] = namespace(weights).zeros((shape[mode], cp.rank), cp.dtype)
-    fit = parafac(new_tensor, cp.rank, **{"tol": 1e-12, **options}, init=(None, factors), fixed_modes=others)
+    try:
+        fit = parafac(new_tensor, cp.rank, **{"tol": 1e-12, **options}, init=(None, factors), fixed_modes=others)
+    except NothingObservedError:
+        blank = np.nan * factors[mode]
+        return move(blank[0] if is_single else blank, namespace(new_tensor))
     scores = fit.factors[mode] * fit.weights
     scores[namespace(scores).asarray(fit.unobserved[mode])] = np.nan
     return scores[0] if is_single else scores

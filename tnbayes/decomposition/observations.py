@@ -12,6 +12,10 @@ from tnbayes.backend.threads import Workers
 from tnbayes.kernels.dispatch import form_for
 
 
+class NothingObservedError(ValueError):
+    """Every cell of a tensor is missing."""
+
+
 class Products(Protocol):
     """MTTKRPs with the matrices in `columns`: see `tnbayes.tensor.tree.DimensionTree`."""
 
@@ -61,7 +65,9 @@ class Observations(ABC):
             x, squares = xp.where(w > 0, x, 0), None
             self.n_observed = to_numpy((w > 0).sum(axis=1)) + n_zeros
             if not self.n_observed.all():
-                raise ValueError(f"{self._name(self.n_observed == 0)} has no observed cell: all are NaN or masked.")
+                raise NothingObservedError(
+                    f"{self._name(self.n_observed == 0)} has no observed cell: all are NaN or masked."
+                )
             self.mean_weight = (to_numpy(w.sum(axis=1, dtype=np.float64)) + n_zeros) / size
             if w.dtype == bool and (self.n_observed == size).all():
                 w = None

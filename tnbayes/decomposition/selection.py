@@ -94,7 +94,11 @@ def select_rank(
             row = {"rank": best.rank, "converged": best.converged, "error": best.errors[-1]}
             row["held_out_error"] = _error(trained.ranked()[0], test)
             row["agreement"] = float(np.median(scores)) if scores else np.nan
-            table.append(row | {"core_consistency": consistency(best, data), "degenerate": best.degenerate})
+            try:
+                row["core_consistency"] = consistency(best, data)
+            except MemoryError:  # the core has rank^order entries
+                row["core_consistency"] = np.nan
+            table.append(row | {"degenerate": best.degenerate})
             bar.update()
     best_rank = _choose(table, floor=1e-6 + 1e3 * float(np.finfo(data.dtype).eps))
     warn_of_unobserved(fits.unobserved, settings)

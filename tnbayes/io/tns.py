@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import zlib
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
@@ -20,9 +21,16 @@ def read_tns(path: str | os.PathLike[str], *, shape: Sequence[int] | None = None
     Spaces or tabs separate the fields, and `#` starts a comment. `shape` defaults to the largest index of each mode.
     Lines that repeat a cell add up.
     """
+    path = os.fspath(path)
+    try:
+        return _read(path, shape)
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise ValueError(f"{path} is not a whole gzip file: {error}") from None
+
+
+def _read(path: str, shape: Sequence[int] | None) -> Any:
     from scipy.sparse import coo_array
 
-    path = os.fspath(path)
     first = next(_entries(path), None)
     if first is None:
         raise ValueError(f"{path} holds no entries.")
@@ -68,7 +76,9 @@ def _first_fault(path: str, width: int) -> str:
     entries = _entries(path)
     while block := list(islice(entries, 4096)):
         if not _is_readable([line for _, line in block], width):
-            number, line = next(entry for entry in block if not _is_readable([entry[1]], width))
+            number, line = next(e for e in block if e[1].count('"') % 2 or not _is_readable([e[1]], width))
+            if line.count('"') % 2:
+                return _message(path, number, line, "its quote is not closed")
             if "\0" in line or "\ufffd" in line:
                 return f"{path}, line {number}: this is not UTF-8 text. A compressed file's name must end in .gz."
             if _is_readable([line], len(line.partition("#")[0].split())):

@@ -12,6 +12,7 @@ import numpy as np
 
 from tnbayes.backend import Array, namespace
 
+DEAD = 1e-20  # a component with a smaller squared norm is dead. The data's is 1
 TINY = 1e-30  # added to pivots: a variable that the data says nothing of keeps its value
 
 
@@ -92,7 +93,7 @@ def commit(state: Update, matrix: Array, right: Array) -> None:
     """Store the Gram matrix of a new factor and, at the end of a sweep, three `sums` for each fit.
 
     They are the squared error less the data's squared norm, the sum of the components' squared norms, and the number of
-    components whose norm is 0.
+    dead components.
     """
     xp, factor = namespace(right), state.factor
     state.grams[state.mode] = factor.transpose(0, 2, 1) @ factor.conj()
@@ -100,7 +101,7 @@ def commit(state: Update, matrix: Array, right: Array) -> None:
         terms = (factor.conj() * (right + _descent(factor, matrix, right))).real
         squares = xp.diagonal(state.grams, axis1=2, axis2=3).real.prod(axis=0)
         state.sums[:, 0] = -terms.sum(axis=(1, 2), dtype=np.float64)
-        state.sums[:, 1], state.sums[:, 2] = squares.sum(axis=1), (squares == 0).sum(axis=1)
+        state.sums[:, 1], state.sums[:, 2] = squares.sum(axis=1), (squares < DEAD).sum(axis=1)
 
 
 def _descent(factor: Array, matrix: Array, right: Array) -> Array:

@@ -20,7 +20,7 @@ from tnbayes.inference.shared_gibbs import SharedGibbs
 from tnbayes.models.base import Model
 from tnbayes.models.bayesian import BayesianRegressor
 from tnbayes.models.classifier import Classifier
-from tnbayes.models.table import fit_maps
+from tnbayes.models.table import column_index, fit_maps
 
 Features: TypeAlias = Sequence[FeatureMap | Mapping[Any, FeatureMap]] | str
 
@@ -52,9 +52,20 @@ class _SharesATensor(Model):
         single: Any = copy.copy(self)
         self.features_ = []
         for candidate in candidates:
-            single.features = candidate
+            single.features = self._filled(candidate, candidates, default[0])
             self.features_.append([aligned(feature_map) for feature_map in fit_maps(single, x, default[0])])
         return [Candidates(maps) for maps in zip(*self.features_, strict=True)]
+
+    def _filled(self, candidate: Any, candidates: Sequence[Any], filler: FeatureMap) -> Any:
+        """A dict of maps, with a filler of the right dim for each column that only other candidates name."""
+        if not isinstance(candidate, Mapping):
+            return candidate
+        names, fillers = self._labels or range(self.n_features_in_), {}
+        for other in candidates:
+            for column, spec in other.items() if isinstance(other, Mapping) else ((name, other) for name in names):
+                if dim := getattr(spec, "dim", None):
+                    fillers[names[column_index(self, column, "features")]] = copy.copy(filler).set_params(dim=dim)
+        return fillers | {names[column_index(self, column, "features")]: spec for column, spec in candidate.items()}
 
 
 class FeatureLearningRegressor(_SharesATensor, BayesianRegressor):

@@ -30,6 +30,11 @@ def check_table(model: Any, table: Any, *, reset: bool) -> Array:
         for name, dtype in getattr(getattr(table, "dtypes", None), "items", tuple)():
             if getattr(dtype, "kind", "") in ("M", "m"):
                 raise TypeError(f"Column {name!r} of X holds dates or durations. Convert it to numbers.")
+            if getattr(dtype, "kind", "") == "O":
+                try:
+                    check_array(table[[name]], dtype=np.float64, ensure_all_finite=False)
+                except ValueError as error:
+                    raise ValueError(f"Column {name!r} of X holds text. Encode it as numbers ({error}).") from None
         x = validate_data(model, table, reset=reset, dtype=[np.float64, np.float32], ensure_all_finite=False)
     else:
         x = as_float("X", table)

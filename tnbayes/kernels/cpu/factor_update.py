@@ -16,7 +16,7 @@ from tnbayes.kernels.cpu.jit import brief_kernel, inner, kernel
 from tnbayes.kernels.cpu.shares import SHARE_CYCLES, shares
 from tnbayes.kernels.cpu.simd import VECTOR_BYTES, full, lanes_of, load_part, loader, store, store_part, total
 from tnbayes.kernels.cpu.wide import by_type
-from tnbayes.kernels.factor_update import TINY, Update, damping
+from tnbayes.kernels.factor_update import DEAD, TINY, Update, damping
 
 _REGISTERS = 4  # in a block: independent sums, which hide the latency of a multiply-add
 _load = loader(_REGISTERS)
@@ -148,7 +148,7 @@ def _measure(grams: Array, sums: Array, b: int) -> None:
         for mode in range(len(grams)):
             square *= grams[mode, b, r, r]
         sums[b, 1] += square
-        sums[b, 2] += square == 0
+        sums[b, 2] += square < DEAD
 
 
 @inner

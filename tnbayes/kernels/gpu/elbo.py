@@ -19,9 +19,9 @@ _ROW_BLOCKS = 512  # that share out the rows of a batch
 
 
 def can_fuse(shape: tuple[int, int, int], batch_size: int) -> bool:
-    """A block holds eight numbers a column in shared memory, and indices have 32 bits."""
+    """A thread holds five numbers a column, and indices have 32 bits."""
     n_columns, dim, rank = shape
-    return n_columns <= 512 and max(8 * n_columns * dim * rank, batch_size * max(rank, dim, 4 * n_columns)) < 2**31
+    return n_columns <= 128 and max(8 * n_columns * dim * rank, batch_size * max(rank, dim, 4 * n_columns)) < 2**31
 
 
 class FusedSteps:

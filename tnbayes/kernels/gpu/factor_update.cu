@@ -93,14 +93,15 @@ KERNEL update_rows(const T* __restrict__ matrix, const double* __restrict__ adde
 }
 
 // A block for each fit: the three sums of `commit`.
-KERNEL summarise(const double* errors, Size size, const T* grams, Size n_modes, Size rank, Size n_sums, double* sums) {
+KERNEL summarise(const double* errors, Size size, const T* grams, Size n_modes, Size rank, double dead, Size n_sums,
+                 double* sums) {
     const Size fit = blockIdx.x;
     double totals[3] = {};
     for (Size i = threadIdx.x; i < size; i += blockDim.x) totals[0] += errors[fit * size + i];
     for (Size r = threadIdx.x; r < rank; r += blockDim.x) {
         T square = 1;
         for (int mode = 0; mode < n_modes; mode++) square *= grams[((mode * gridDim.x + fit) * rank + r) * rank + r];
-        totals[1] += square, totals[2] += square == 0;
+        totals[1] += square, totals[2] += square < dead;
     }
     for (int i = 0; i < 3; i++) {
         const double total = block_sum(totals[i]);

@@ -113,8 +113,8 @@ def test_a_model_of_zeros_is_no_success(options):
         assert not tb.parafac(-np.abs(X), 2, **options).converged
 
 
-def test_a_component_that_dwindles_without_reaching_zero_is_revived():
-    for seed in range(30):
+def test_a_component_that_dwindles_or_repeats_another_is_revived(xp):
+    for seed in range(30 if xp is np else 5):
         generator = np.random.default_rng(seed)
         blocks = tb.cp_to_tensor((None, [np.eye(3)[generator.permutation(np.arange(9) % 3)] for _ in range(3)]))
         assert tb.non_negative_parafac(blocks, 3, random_state=seed).errors[-1] < 1e-5

@@ -10,10 +10,10 @@ from tnbayes.decomposition.monitor import CYCLE, RECORD, judge
 from tnbayes.decomposition.observations import Observations
 from tnbayes.decomposition.penalties import WarmUp
 from tnbayes.decomposition.results import CONVERGED, RUNNING, STOPPED, UNSETTLED, Fits, Watch
+from tnbayes.decomposition.revival import merge_twins, revive
 from tnbayes.decomposition.settings import Settings
-from tnbayes.decomposition.starts import Start, random_columns
+from tnbayes.decomposition.starts import Start
 from tnbayes.decomposition.sweep import Sweep
-from tnbayes.kernels.factor_update import DEAD
 
 _REVIVALS = 20
 
@@ -39,6 +39,12 @@ def fit_als(data: Observations, settings: Settings, start: Start, watch: Watch) 
         errors, sums = np.empty(len(members)), to_numpy(sweep.sums)
         ended, audits, revivals = judge(records, sums, n_done, cycle, settings.tol, eps, errors)
         fits.log(members, errors)
+        if ended and settings.non_negative:
+            is_stuck = (records["status"] == CONVERGED) & (records["revivals"] > 0) & (errors > 1e-6 + 100 * eps)
+            again = merge_twins(factors, np.flatnonzero(is_stuck), settings.free[0])
+            records["status"][again], records["needs_revival"][again] = RUNNING, True
+            records["revivals"][again] -= 1
+            ended, revivals = ended - len(again), revivals + len(again)
         best = partial(_best, factors, kept, records)
         if (is_stopped := watch(best, errors)) or n_done == settings.n_iter_max:
             records["status"][records["status"] == RUNNING], ended = STOPPED if is_stopped else UNSETTLED, n_left
@@ -54,7 +60,7 @@ def fit_als(data: Observations, settings: Settings, start: Start, watch: Watch) 
             sweep.jump(kept, xp.asarray(records["momentum"].copy()))
         if revivals:
             seen = [~slices[members % len(slices)] for slices in start.unobserved]
-            _revive(part, settings, factors, records["needs_revival"], seen, n_done)
+            revive(part, settings, factors, records["needs_revival"], seen, n_done)
             sweep = None
         if n_left <= 0.75 * len(members):
             left = np.flatnonzero(records["status"] == RUNNING)
@@ -89,16 +95,3 @@ def _drop_losers(fits: Fits, final: np.ndarray, records: np.ndarray, n_done: int
     losers = (records["status"] == RUNNING) & (records["objective"] > to_beat) & ~records["is_worse"]
     records["status"][losers] = STOPPED
     return int(losers.sum())
-
-
-def _revive(
-    data: Observations, settings: Settings, factors: list[Array], chosen: np.ndarray, seen: list[np.ndarray], step: int
-) -> None:
-    """Give dead components new directions. They are zero in the mode that is next, so the model is unchanged."""
-    xp = data.xp
-    squares = math.prod((abs(factor) ** 2).sum(axis=1) for factor in factors)
-    dead = ((squares < DEAD) & xp.asarray(chosen.copy())[:, None])[:, None]
-    for mode in settings.free:
-        fresh = random_columns(1, data, settings, mode, settings.stream.at(step=step)) ** 3  # peaked, so not all alike
-        fresh = fresh * xp.asarray(seen[mode][:, :, None] & (mode != settings.free[0]))
-        factors[mode][...] = xp.where(dead, fresh, factors[mode])

@@ -72,6 +72,11 @@ def test_the_structured_posterior_and_its_elbo():
     assert fitted.history_["elbo"][-1] == pytest.approx(elbo, abs=2e-3)
 
 
+@unconverged
+def test_without_a_tolerance_every_epoch_runs():
+    assert model(Structured(max_iter=8000, tol=0), rank=1).fit(normal(20, 2), normal(20)).n_iter_ == 8000
+
+
 def test_stopping_early_warns():
     with pytest.warns(ConvergenceWarning, match="Raise max_iter"):
         fitted = model(Structured(max_iter=3)).fit(*table()[:2])

@@ -85,6 +85,6 @@ class Schedule:
 
     def _has_levelled(self) -> bool:
         window = max(5, ROUND_STEPS * 2 // self._round, len(self.scores) // 5)
-        if self._steps - 2 * window * self._round < self._warm_up:
+        if not self.tol or self._steps - 2 * window * self._round < self._warm_up:
             return False
         return bool(np.mean(self.scores[-window:]) - np.mean(self.scores[-2 * window : -window]) < self.tol)

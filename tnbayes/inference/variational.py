@@ -133,6 +133,7 @@ class MeanField(_Variational):
         learning_rate: Adam's rate. On P > 10 columns it is multiplied by sqrt(10 / P).
         max_iter: the most passes over the data. None allows 300,000 steps, or 20 passes if that is more.
         tol: the fit has converged when the ELBO gains less than this, in nats per row, over a fifth of its steps.
+            With 0, it runs for all of `max_iter`.
         prior_scale: the prior standard deviation of every weight. None learns one per column and basis function.
         gradient: "exact", or the paper's one-sample estimate, "sampled", which is slower and noisier.
         whiten: hold the prior and the posterior, and take the steps, in a basis that is orthogonal on the training

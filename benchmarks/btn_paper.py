@@ -30,7 +30,7 @@ TABLE_2 = {"protein": (25, 25, 50, 4.25), "naval": (25, 25, 50, 0.0), "sgemm": (
 TABLE_3 = {"protein": (1000, 50, 50, 3.94), "naval": (1000, 50, 50, 0.0), "sgemm": (1000, 50, 50, 4.79)}
 # Where the defaults are not used. Table 2's rate was chosen on validation rows. Table 3's settings were not tuned.
 SETTINGS_2 = {"sgemm": {"learning_rate": 0.003}}
-SETTINGS_3 = {name: {"learning_rate": 0.003} for name in TABLE_3} | {"sgemm": {"learning_rate": 0.003, "max_iter": 150}}
+SETTINGS_3 = {name: {"learning_rate": 0.003, "max_iter": 100} for name in TABLE_3}
 
 
 def model(rank, dim, inference, seed=0):

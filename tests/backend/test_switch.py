@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tnbayes as tb
+from tests import strict_cupy
 from tests.helpers import run_python, table
 from tnbayes.backend import require_memory, select, switch
 
@@ -54,6 +55,13 @@ def test_a_job_that_cannot_fit_is_refused_with_its_size(xp):
 def test_auto_leaves_a_job_on_the_cpu_if_it_would_not_fit(strict):
     assert select(1e15, n_bytes=1e15) is np
     assert select(1e15, strict.ones(1), n_bytes=1e15) is strict
+
+
+def test_auto_decomposes_on_the_cpu_what_the_gpu_cannot_hold(strict, monkeypatch):
+    monkeypatch.setattr(switch, "GPU_WORK", 0)
+    monkeypatch.setattr(switch, "free_bytes", lambda xp: 100)
+    assert tb.parafac(np.ones((4, 5, 6)), 1).errors[-1] < 1e-7
+    assert not strict_cupy.counts
 
 
 def test_a_limit_on_the_pool_is_heeded_and_the_error_names_the_cpu(gpu, monkeypatch):

@@ -35,7 +35,9 @@ def observe(
     name = "tensors" if batched else "tensor"
     tensor, hidden = _dense(name, tensor)
     _check_shape(name, tensor.shape, 3 if batched else 2)
-    home, xp, dtype = namespace(tensor), select(tensor.size * width, tensor), _precision(name, tensor.dtype)
+    home, dtype = namespace(tensor), _precision(name, tensor.dtype)
+    n_copies = 3 if mask is None and weights is None and hidden is None else 6  # with the workspace
+    xp = select(tensor.size * width, tensor, n_bytes=n_copies * tensor.size * dtype.itemsize)
     if xp is not home or dtype != tensor.dtype:
         require_memory(tensor.size * dtype.itemsize, xp, f"A {dtype} copy of {name}", "Use float32, or a part of it.")
     tensor, weights = move(tensor, xp, dtype), _weights(tensor.shape, mask, weights, hidden, xp, "the tensor's shape")
@@ -74,7 +76,8 @@ def _sparse(
         raise ValueError(
             f"The sizes of tensor's modes must add up to less than 2^31, got {shape}. Number them densely."
         )
-    xp = select(len(tensor.data) * len(shape) * width, tensor.data)
+    n_indices = len(tensor.data) * len(shape)  # the entries are held once for each mode
+    xp = select(n_indices * width, tensor.data, n_bytes=n_indices * (4 * len(shape) + 32))
     x = move(tensor.data, xp, _precision("tensor", tensor.data.dtype))
     w = _weights(x.shape, mask, weights, None, xp, "one value for each stored entry of a sparse tensor")
     indices = xp.stack([move(index, xp, np.int32) for index in tensor.coords])

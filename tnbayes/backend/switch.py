@@ -15,13 +15,12 @@ import numpy as np
 from tnbayes import checks
 from tnbayes.backend.arrays import Array, move, namespace
 from tnbayes.backend.memory import free_bytes
-from tnbayes.backend.threads import thread_count
 
 BACKENDS = ("auto", "numpy", "cupy")
 
-# The multiply-adds between two synchronisations, for each CPU core, above which "auto" takes the GPU: see docs/gpu.md.
-GPU_WORK = 6e7
-_START_WORK = 100  # times that, for a job that runs only once: loading CuPy and its kernels takes seconds
+# The multiply-adds between two synchronisations above which "auto" takes the GPU. docs/gpu.md has the measurements.
+GPU_WORK = 2e8
+_START_WORK = 1000  # times that, for a job that runs only once: loading CuPy and its kernels takes seconds
 _SORT_WORK = 200  # the multiply-adds that take as long as sorting one value
 
 _default = os.environ.get("TNBAYES_BACKEND") or "auto"
@@ -57,7 +56,7 @@ def select(work: float, *inputs: Any, n_bytes: float = 0, once: bool = False) ->
     name = get_backend()
     if name != "auto":
         return np if name == "numpy" else _cupy()
-    if work >= GPU_WORK * thread_count(None) * (_START_WORK if once and "cupy" not in sys.modules else 1):
+    if work >= GPU_WORK * (_START_WORK if once and "cupy" not in sys.modules else 1):
         with suppress(RuntimeError):
             if n_bytes <= free_bytes(cupy := _cupy()):
                 return cupy

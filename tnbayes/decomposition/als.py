@@ -41,7 +41,7 @@ def fit_als(data: Observations, settings: Settings, start: Start, watch: Watch) 
         fits.log(members, errors)
         if ended and settings.non_negative:
             is_stuck = (records["status"] == CONVERGED) & (records["revivals"] > 0) & (errors > 1e-6 + 100 * eps)
-            again = merge_twins(factors, np.flatnonzero(is_stuck), settings.free[0])
+            again = merge_twins(factors, np.flatnonzero(is_stuck), settings)
             records["status"][again], records["needs_revival"][again] = RUNNING, True
             records["revivals"][again] -= 1
             ended, revivals = ended - len(again), revivals + len(again)

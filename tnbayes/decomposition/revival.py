@@ -13,25 +13,28 @@ from tnbayes.kernels.factor_update import DEAD
 _TWINS = 1 - 1e-8  # the cosine between two components
 
 
-def merge_twins(factors: list[Array], chosen: np.ndarray, mode: int) -> np.ndarray:
+def merge_twins(factors: list[Array], chosen: np.ndarray, settings: Settings) -> np.ndarray:
     """In some fits, add each twin to its first sibling and leave it dead. Returns those fits that had any.
 
-    Under non-negativity, two components that share one pattern can be a resting point while another goes unfitted.
+    Twins are parallel in all modes but one, so their sum is one component. Under non-negativity, they can be a resting
+    point while another pattern goes unfitted.
     """
-    if not len(chosen):
-        return chosen
+    modes = [mode for mode in settings.free if mode not in settings.unimodal and len(chosen)]
+    return np.unique(np.concatenate([chosen[:0], *(_merge(factors, chosen, mode) for mode in modes)]))
+
+
+def _merge(factors: list[Array], chosen: np.ndarray, mode: int) -> np.ndarray:
     xp = namespace(*factors)
     own = [factor[xp.asarray(chosen)].astype(np.float64) for factor in factors]
-    grams = [factor.transpose(0, 2, 1) @ factor for factor in own]
-    sizes = xp.sqrt(xp.diagonal(products := math.prod(grams), axis1=1, axis2=2))
-    are_twins = xp.triu(products > _TWINS * sizes[:, :, None] * sizes[:, None], 1)
-    fits, firsts, seconds = np.nonzero(to_numpy(are_twins))
-    for fit, second, first in zip(fits.tolist(), seconds.tolist(), firsts.tolist(), strict=True):
-        factor = factors[mode][int(chosen[fit])]
+    products = math.prod(factor.transpose(0, 2, 1) @ factor for other, factor in enumerate(own) if other != mode)
+    sizes = xp.sqrt(xp.diagonal(products, axis1=1, axis2=2))
+    are_twins = to_numpy(xp.triu(products > _TWINS * sizes[:, :, None] * sizes[:, None], 1))
+    for fit, first, second in np.argwhere(are_twins).tolist():
         if not are_twins[fit, :first, second].any():
-            factor[:, first] += own[mode][fit, :, first] * (sizes[fit, second] / sizes[fit, first])
+            factor = factors[mode][int(chosen[fit])]
+            factor[:, first] += factor[:, second] * (sizes[fit, second] / sizes[fit, first])
             factor[:, second] = 0
-    return chosen[np.unique(fits)]
+    return chosen[are_twins.any(axis=(1, 2))]
 
 
 def revive(

@@ -9,9 +9,7 @@ import numpy as np
 from tnbayes import checks
 from tnbayes.backend import Array, Seed, Stream, as_float, move, namespace, require_memory
 from tnbayes.backend.linalg import cholesky, solve_lower
-from tnbayes.kernels import form
-from tnbayes.kernels.triangular import times, transform
-from tnbayes.tensor import CPTensor
+from tnbayes.tensor import CPTensor, mode_dot
 
 
 class TensorNormal:
@@ -34,7 +32,7 @@ class TensorNormal:
             raise ValueError("mean must be real and finite.")
         self.covariances = [move(as_float("covariances", covariance), xp) for covariance in covariances]
         self._roots = [
-            _root(covariance, mode, self.shape[mode]).astype(self.mean.dtype, order="C")
+            _root(covariance, mode, self.shape[mode]).astype(self.mean.dtype)
             for mode, covariance in enumerate(self.covariances)
         ]
 
@@ -43,14 +41,14 @@ class TensorNormal:
         xp, shape = namespace(*self._roots), (checks.integer("n", n), *self.shape)
         require_memory(24 * math.prod(shape), xp, f"Drawing {n} tensors of shape {self.shape}", "Draw fewer at once.")
         noise = Stream.from_seed(random_state).normal(shape, xp, dtype=self.mean.dtype)
-        return form("triangular", xp).colour(noise, self._roots, _dense(self.mean))
+        return _dense(self.mean) + _transform(noise, self._roots)
 
     def log_prob(self, x: Array) -> Array:
         """The log density of a tensor, or of each in a stack with any leading axes."""
         x = as_float("x", x)
         if x.shape[-len(self.shape) :] != self.shape:
             raise ValueError(f"The shape of x must end in {self.shape}, got {x.shape}.")
-        white = transform(move(x, namespace(*self._roots)) - _dense(self.mean), self._inverse_roots())
+        white = _transform(move(x, namespace(*self._roots)) - _dense(self.mean), self._inverse_roots())
         distance = (white**2).sum(axis=tuple(range(-len(self.shape), 0)))
         log_prob = -0.5 * (distance + self._log_det() + math.prod(self.shape) * math.log(2 * math.pi))
         return log_prob if namespace(x) is namespace(log_prob) else move(log_prob, namespace(x))
@@ -81,14 +79,14 @@ def kl_divergence(q: TensorNormal, p: TensorNormal) -> Array:
     whiteners = p._inverse_roots()
     # tr(Sp^-1 Sq) is a product over modes of |Lp^-1 Lq|^2. A diagonal Lq scales the columns of Lp^-1.
     trace = math.prod(
-        ((whitener * root if root.ndim == 1 else times(whitener, root, -2)) ** 2).sum()
+        ((whitener * root if root.ndim == 1 else _times(whitener, root, -2)) ** 2).sum()
         for whitener, root in zip(whiteners, q._roots, strict=True)
     )
     if isinstance(q.mean, CPTensor) and isinstance(p.mean, CPTensor):
         weights, factors = q.mean - p.mean
-        distance = CPTensor((weights, [times(w, f, -2) for w, f in zip(whiteners, factors, strict=True)])).norm() ** 2
+        distance = CPTensor((weights, [_times(w, f, -2) for w, f in zip(whiteners, factors, strict=True)])).norm() ** 2
     else:
-        distance = (transform(_dense(q.mean) - _dense(p.mean), whiteners) ** 2).sum()
+        distance = (_transform(_dense(q.mean) - _dense(p.mean), whiteners) ** 2).sum()
     return 0.5 * (trace + distance - float(math.prod(q.shape)) + p._log_det() - q._log_det())
 
 
@@ -120,3 +118,15 @@ def _root(covariance: Array, mode: int, size: int) -> Array:
 
 def _dense(mean: Any) -> Array:
     return mean.to_tensor() if isinstance(mean, CPTensor) else mean
+
+
+def _times(matrix: Array, tensor: Array, axis: int) -> Array:
+    """The product along a negative axis with a matrix, or with a diagonal matrix given as a vector."""
+    return mode_dot(tensor, matrix, axis) if matrix.ndim == 2 else tensor * matrix.reshape(-1, *[1] * (-axis - 1))
+
+
+def _transform(tensor: Array, matrices: Sequence[Array]) -> Array:
+    """The product with one matrix along each of the tensor's last axes."""
+    for axis, matrix in enumerate(matrices, -len(matrices)):
+        tensor = _times(matrix, tensor, axis)
+    return tensor

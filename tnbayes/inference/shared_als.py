@@ -21,7 +21,7 @@ from tnbayes.inference.base import Problem
 from tnbayes.inference.dense import as_band
 from tnbayes.inference.lambdas import Penalty
 from tnbayes.inference.point import Start, finite
-from tnbayes.inference.shared_design import CURE, SharedDesign, SharedNetwork, row_work
+from tnbayes.inference.shared_design import CURE, GPU_SHARE, SharedDesign, SharedNetwork, row_work
 from tnbayes.inference.shared_values import shared_values
 from tnbayes.kernels import form
 
@@ -52,7 +52,7 @@ class SharedSweeps(Sweeps):
     def __init__(self, problem: Problem, start: Start, penalty: Penalty | None) -> None:
         columns, n_rows, rank = cast(list[Candidates], problem.maps), len(problem.x), len(start.weights)
         n_bytes = SharedDesign.bytes_needed(n_rows, columns, rank, problem.dtype)
-        xp = select(n_rows * len(start.dims) * row_work(columns, rank), problem.x, n_bytes=n_bytes)
+        xp = select(GPU_SHARE * n_rows * len(start.dims) * row_work(columns, rank), problem.x, n_bytes=n_bytes)
         require_memory(n_bytes, xp, "This fit", CURE)
         self.design = design = SharedDesign(problem.x, columns, xp, problem.dtype)
         self.penalty, self.intercept = penalty, float(problem.row_weights @ problem.y) / n_rows

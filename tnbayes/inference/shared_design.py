@@ -17,6 +17,7 @@ from tnbayes.kernels import form
 from tnbayes.kernels.normal_equations import Rows
 
 CURE = "Lower the rank, the dim or the number of candidates, or use dtype='float32'."
+GPU_SHARE = 0.02  # of the work, that counts towards taking a GPU: a CPU is good at these dense products
 _WORK_PER_SHARD = 3e6  # multiply-adds: with fewer, another thread gains nothing
 
 

@@ -14,7 +14,7 @@ from tnbayes.inference.ensemble import Plan
 from tnbayes.inference.gibbs import Gibbs
 from tnbayes.inference.gibbs_fit import GibbsFit
 from tnbayes.inference.shared_chain import SharedChain, as_complex, real_modes
-from tnbayes.inference.shared_design import CURE, SharedDesign, number_type, row_work
+from tnbayes.inference.shared_design import CURE, GPU_SHARE, SharedDesign, number_type, row_work
 from tnbayes.inference.shared_values import shared_values
 
 _FIRST_RANK, _LARGEST_RANK = 15, 31  # a dense design costs the square of the rank times that of the dim
@@ -63,4 +63,4 @@ class SharedGibbs(Gibbs):
 
         n_bytes = SharedDesign.bytes_needed(n_rows, columns, 1 + largest, problem.dtype)
         n_bytes += 32 * n_draws * len(modes) * max(mode.dim_ for mode in modes) * largest
-        return Plan(rank, largest, 2 * work, work * len(modes), n_bytes, CURE, build)
+        return Plan(rank, largest, 2 * work, GPU_SHARE * work * len(modes), n_bytes, CURE, build)

@@ -10,7 +10,7 @@ from sklearn.utils.validation import column_or_1d
 
 from tnbayes.backend import Array, move, namespace, to_numpy
 from tnbayes.inference.base import Fit, Problem
-from tnbayes.inference.probit import ClassFits
+from tnbayes.inference.outputs import ClassFits
 from tnbayes.models.base import Model
 from tnbayes.models.table import check_rows
 

@@ -166,9 +166,7 @@ class FeatureLearningRegressor(_SharesATensor, BayesianRegressor):
         beta = _BETA if self.beta is None else checks.positive("beta", self.beta, or_zero=True)
         if kind == "auto":
             kind = "unit_norm" if self.beta is None else "ridge"
-        if self.non_negative not in (True, False):
-            raise TypeError(f"non_negative must be True or False, got {self.non_negative!r}.")
-        return Penalty(kind, beta, bool(self.non_negative))
+        return Penalty(kind, beta, checks.flag("non_negative", self.non_negative))
 
 
 class FeatureLearningClassifier(_SharesATensor, Classifier):

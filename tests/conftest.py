@@ -13,6 +13,7 @@ from opt_einsum.backends import dispatch
 
 import tnbayes as tb
 from tests import cuda_on_cpu, strict_cupy
+from tests.helpers import LOOPBACK
 from tnbayes import kernels
 
 
@@ -58,3 +59,18 @@ ON_GPU = ["cupy"] * has_gpu()
 xp = pytest.fixture(backend, name="xp", params=["numpy", "strict", *ON_GPU])
 gpu = pytest.fixture(backend, name="gpu", params=["emulated", *ON_GPU])
 any_form = pytest.fixture(backend, name="any_form", params=["numpy", "strict", "emulated", *ON_GPU])
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """Two workers of one thread. They run in this process, but all that travels is serialised."""
+    from distributed import LocalCluster
+
+    with LocalCluster(n_workers=2, threads_per_worker=1, processes=False, protocol="tcp://", **LOOPBACK) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(cluster):
+    with cluster.get_client() as client:
+        yield client

@@ -6,6 +6,7 @@ import numpy as np
 
 import tnbayes as tb
 
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
 TOLERANCE = {"float32": 2e-4, "float64": 1e-10}
 
 

@@ -1,0 +1,97 @@
+"""`Sharded`, as futures on a Dask cluster. Dask schedules the calls, and repeats those whose results are lost."""
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import cycle
+from typing import Any, Self
+
+import dask
+import numpy as np
+from distributed import Client, get_client
+
+from tnbayes.backend import namespace, to_numpy
+from tnbayes.backend.shards import Sharded
+
+_FAN_IN = 8  # results that one process combines
+_configuring = threading.Lock()
+
+
+def current_client() -> Client:
+    try:
+        return get_client()
+    except ValueError:
+        raise RuntimeError(
+            "Dask input needs a cluster. `dask.distributed.Client()` starts one on this machine."
+        ) from None
+
+
+def thread_addresses(client: Client) -> list[str]:
+    """A worker's address for each thread of the cluster, the workers taking turns."""
+    client.wait_for_workers(1)
+    threads = client.nthreads()
+    return [address for turn in range(max(threads.values())) for address in sorted(threads) if turn < threads[address]]
+
+
+@dataclass(frozen=True, eq=False)
+class Futures(Sharded):
+    client: Client
+    parts: Sequence[Any]
+    sizes: Sequence[int]
+
+    @classmethod
+    def of_blocks(cls, blocks: Sequence[Any], sizes: Sequence[int]) -> Self:
+        """Compute `Delayed` blocks, dealt out evenly among the workers. A dead worker's go to the others."""
+        client = current_client()
+        placed = []
+        for block, address in zip(blocks, cycle(thread_addresses(client))):
+            with dask.annotate(workers=[address], allow_other_workers=True):
+                placed.append(dask.delayed(_same)(block))
+        return cls(client, client.compute(placed, optimize_graph=False), sizes)
+
+    def each(self, function: Callable, arguments: tuple) -> Self:
+        return replace(self, parts=self._map(_Call(function, arguments, to_host=False), arguments))
+
+    def fetch(self, function: Callable, arguments: tuple, combine: Callable[[list], Any]) -> Any:
+        results = self._map(_Call(function, arguments, to_host=True), arguments)
+        while len(results) > _FAN_IN:
+            groups = [results[first : first + _FAN_IN] for first in range(0, len(results), _FAN_IN)]
+            results = self.client.map(combine, groups, pure=False)
+        return combine(self.client.gather(results))
+
+    def of(self, values: Sequence[Any]) -> Self:
+        return replace(self, parts=values)
+
+    def resized(self, sizes: Sequence[int]) -> Self:
+        parts = [part for part, size in zip(self.parts, sizes, strict=True) if size]
+        return replace(self, parts=parts, sizes=[size for size in sizes if size])
+
+    def _map(self, call: "_Call", arguments: tuple) -> list[Any]:
+        """A model travels inside the call, however large. Scattered instead, it could not be recovered."""
+        parts = [argument.parts for argument in arguments if isinstance(argument, Futures)]
+        with _configuring, dask.config.set({"distributed.admin.large-graph-warning-threshold": 2**60}):
+            return self.client.map(call, *parts, key=call.name, pure=False)
+
+
+class _Call:
+    """A function with its small arguments, which Dask would otherwise search for futures."""
+
+    def __init__(self, function: Callable, arguments: tuple, *, to_host: bool) -> None:
+        self.name, self._function, self._to_host = function.__name__.strip("_"), function, to_host
+        self._arguments = [Sharded if isinstance(argument, Sharded) else argument for argument in arguments]
+
+    def __call__(self, *parts: Any) -> Any:
+        remaining = iter(parts)
+        with np.errstate(all="ignore"):  # the solver reports a divergence
+            result = self._function(*(next(remaining) if value is Sharded else value for value in self._arguments))
+        return _on_host(result) if self._to_host else result
+
+
+def _on_host(result: Any) -> Any:
+    if isinstance(result, tuple):
+        return tuple(map(_on_host, result))
+    return result if namespace(result) is np else to_numpy(result)
+
+
+def _same(block: Any) -> Any:
+    return block

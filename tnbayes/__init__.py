@@ -35,11 +35,18 @@ if TYPE_CHECKING:
         select_rank,
     )
     from tnbayes.io import read_tns
-    from tnbayes.models import BTNRegressor, FeatureLearningClassifier, FeatureLearningRegressor, KernelCPRegressor
+    from tnbayes.models import (
+        BTNClassifier,
+        BTNRegressor,
+        FeatureLearningClassifier,
+        FeatureLearningRegressor,
+        KernelCPRegressor,
+    )
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "BTNClassifier",
     "BTNRegressor",
     "CPTensor",
     "FeatureLearningClassifier",

@@ -49,7 +49,7 @@ def test_one_column_gives_the_conjugate_posterior(family):
     y = x[:, 0] ** 3 + normal(30)
     plain = Polynomial(4, unit_norm=False)
     fitted = model(family(prior_scale=0.7, tol=1e-5), rank=1, features=plain, noise=1.5).fit(x, y)
-    phi, fit = fitted.features_[0].transform(x[:, 0]) * fitted._fit.weights, fitted._fit
+    phi, fit = fitted.features_[0].transform(x[:, 0]) * fitted._fits[0].weights, fitted._fits[0]
     precision = phi.T @ phi / fit.noise_std**2 + np.eye(4) / 0.7**2
     right = phi.T @ ((y - y.mean()) / y.std() - fit.intercept) / fit.noise_std**2 + np.eye(4)[0] / 0.7**2
     assert fitted.noise_ == pytest.approx(1.5)
@@ -68,7 +68,7 @@ def test_the_structured_posterior_and_its_elbo():
     kl = tb.kl_divergence(q, tb.TensorNormal(prior_mean, [np.full(5, 0.25), np.ones(2), np.ones(3)]))
     mean, std = fitted.predict(X, return_std=True)
     log_likelihood = -0.5 * np.mean(((y - mean) ** 2 + std**2) / 0.09 - 1 + np.log(2 * np.pi * 0.09 / y.var()))
-    elbo = log_likelihood - (kl + fitted._fit.weights @ fitted._fit.weights / 2) / 128
+    elbo = log_likelihood - (kl + fitted._fits[0].weights @ fitted._fits[0].weights / 2) / 128
     assert fitted.history_["elbo"][-1] == pytest.approx(elbo, abs=2e-3)
 
 

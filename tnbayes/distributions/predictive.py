@@ -13,10 +13,10 @@ class Predictive:
     """One distribution per row, with the methods of a frozen `scipy.stats` distribution.
 
     Each is a mixture of M Gaussians: `weights`, `means` and `stds` are (n, M). Arguments broadcast against the
-    rows, which are the last axis: `ppf([[0.1], [0.9]])` has shape (2, n).
+    rows, which are the last axis: `ppf([[0.1], [0.9]])` has shape (2, n). With T targets, (n, T) takes the place of n.
     """
 
-    def __init__(self, weights: Array, means: Array, stds: Array, offset: float = 0.0, scale: float = 1.0) -> None:
+    def __init__(self, weights: Array, means: Array, stds: Array, offset: Any = 0.0, scale: Any = 1.0) -> None:
         self.weights, self.means, self.stds = weights, means, stds
         self._offset, self._scale = offset, scale  # kept apart, so that no square is taken in extreme units
 
@@ -24,14 +24,14 @@ class Predictive:
         return self._offset + self._scale * _mix(self.means, self.weights)
 
     def std(self) -> Array:
-        centred = self.means - _mix(self.means, self.weights)[:, None]
+        centred = self.means - _mix(self.means, self.weights)[..., None]
         return self._scale * _mix(centred * centred + self.stds * self.stds, self.weights) ** 0.5
 
     def var(self) -> Array:
         return self.std() ** 2
 
     def logpdf(self, y: Any) -> Array:
-        return self._by_block(_logpdf, self._standard(y)) - math.log(self._scale)
+        return self._by_block(_logpdf, self._standard(y)) - namespace(self._scale).log(self._scale)
 
     def pdf(self, y: Any) -> Array:
         return namespace(self.means).exp(self.logpdf(y))
@@ -54,14 +54,12 @@ class Predictive:
 
     def rvs(self, size: int | tuple[int, ...] | None = None, random_state: Seed = None) -> Array:
         """One draw per row. An integer `size` gives that many per row, (size, n); a tuple is the whole shape."""
-        xp, rows, stream = namespace(self.means), len(self.means), Stream.from_seed(random_state)
-        shape = (rows,) if size is None else size if isinstance(size, tuple) else (size, rows)
-        uniform = stream.uniform(shape, xp)
-        chosen = (
-            xp.arange(rows),
-            sum((edge < uniform for edge in xp.cumsum(self.weights, axis=1).T[:-1]), xp.zeros(shape, dtype=np.intp)),
-        )
-        draws = self.means[chosen] + self.stds[chosen] * stream.at(step=1).normal(shape, xp)
+        xp, rows, stream = namespace(self.means), self.means.shape[:-1], Stream.from_seed(random_state)
+        shape = rows if size is None else size if isinstance(size, tuple) else (size, *rows)
+        uniform, edges = stream.uniform(shape, xp), xp.cumsum(self.weights, axis=-1)
+        first = xp.zeros(shape, dtype=np.intp) + self._places() * edges.shape[-1]
+        chosen = sum((edges[..., m] < uniform for m in range(edges.shape[-1] - 1)), first)
+        draws = self.means.ravel()[chosen] + self.stds.ravel()[chosen] * stream.at(step=1).normal(shape, xp)
         return self._offset + self._scale * draws
 
     def __repr__(self) -> str:
@@ -70,20 +68,23 @@ class Predictive:
     def _standard(self, y: Any) -> Array:
         return (move(y, namespace(self.means), np.float64) - self._offset) / self._scale
 
+    def _places(self) -> Array:
+        """The number of each distribution."""
+        return namespace(self.means).arange(self.means[..., 0].size).reshape(self.means.shape[:-1])
+
     def _by_block(self, function: Callable[..., Array], values: Array) -> Array:
-        xp = namespace(self.means)
-        values, rows = xp.broadcast_arrays(values, xp.arange(len(self.means)))
+        xp, size = namespace(self.means), self.means.shape[-1]
+        parts = [part.reshape(-1, size) for part in (self.weights, self.means, self.stds)]
+        values, rows = xp.broadcast_arrays(values, self._places())
         flat, rows, out = values.ravel(), rows.ravel(), xp.empty(values.size)
         with np.errstate(all="ignore"):  # infinite arguments and vanishing tails are handled by their limits
-            for block in row_blocks(values.size, 8 * self.weights.shape[1], xp):
-                out[block] = function(
-                    flat[block], *(part[rows[block]] for part in (self.weights, self.means, self.stds))
-                )
+            for block in row_blocks(values.size, 8 * size, xp):
+                out[block] = function(flat[block], *(part[rows[block]] for part in parts))
         return out.reshape(values.shape)
 
 
 def _mix(values: Array, weights: Array) -> Array:
-    return (values * weights).sum(axis=1)
+    return (values * weights).sum(axis=-1)
 
 
 def _logpdf(y: Array, weights: Array, means: Array, stds: Array) -> Array:

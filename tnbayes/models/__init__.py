@@ -1,7 +1,13 @@
 """The scikit-learn estimators."""
 
-from tnbayes.models.btn import BTNRegressor
+from tnbayes.models.btn import BTNClassifier, BTNRegressor
 from tnbayes.models.feature_learning import FeatureLearningClassifier, FeatureLearningRegressor
 from tnbayes.models.kernel_cp import KernelCPRegressor
 
-__all__ = ["BTNRegressor", "FeatureLearningClassifier", "FeatureLearningRegressor", "KernelCPRegressor"]
+__all__ = [
+    "BTNClassifier",
+    "BTNRegressor",
+    "FeatureLearningClassifier",
+    "FeatureLearningRegressor",
+    "KernelCPRegressor",
+]

@@ -2,36 +2,43 @@
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from tnbayes import checks
 from tnbayes.backend import Array, Seed, Stream, move, namespace, row_blocks, select
 from tnbayes.backend.threads import Workers
-from tnbayes.features import FeatureMap, QuantizedFourier
+from tnbayes.features import Categorical, FeatureMap, QuantizedFourier
 from tnbayes.features.base import centre_and_scale
 from tnbayes.inference.base import Problem
+from tnbayes.inference.outputs import fit_each
+from tnbayes.models.columns import Column
 from tnbayes.models.table import Rows, check_rows, check_table, fit_maps
 from tnbayes.tensor import CPTensor
 
 
 class Model(BaseEstimator):
+    """Output k is `_offsets[k] + _scales[k] * f`, with the f of `_fits[k]`."""
+
+    _offsets: np.ndarray
+    _scales: np.ndarray
+    _has_outputs: bool  # whether results have a last axis of outputs
     dtype: Any
     random_state: Seed
     verbose: bool | None
     n_jobs: int | None
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_fit")
+        return hasattr(self, "_fits")
 
     def _forget(self) -> None:
         """Drop all that an earlier fit has left."""
-        for name in [name for name in vars(self) if name == "_fit" or name.endswith("_")]:
+        for name in [name for name in vars(self) if name == "_fits" or name.endswith("_")]:
             delattr(self, name)
 
     def _solve(
@@ -40,14 +47,40 @@ class Model(BaseEstimator):
         rows: Rows,
         default_features: Callable[[int], Any],
         rank: int | None,
-        noise: float | str,
+        targets: Iterable[tuple[np.ndarray, float | str]],
     ) -> None:
         dtype, (x, y, weights, _) = checks.precision(self.dtype), rows
         self._stream = Stream.from_seed(self.random_state)
         with Workers(self.n_jobs) as workers:
             maps = self._fit_maps(x, default_features(x.shape[1]))
-            self._fit = solve(Problem(x, y, weights, maps, rank, noise, dtype, self._stream, workers, self.verbose))
-        self.history_, self.n_iter_ = self._fit.history, self._fit.history.n_iter
+            self._columns = [
+                Column.of(name, x[:, p], weights, isinstance(maps[p], Categorical))
+                for p, name in enumerate(self._labels or range(x.shape[1]))
+            ]
+            problem = Problem(x, y, weights, maps, rank, "auto", dtype, self._stream, workers, self.verbose)
+            self._fits, self.history_ = fit_each(solve, problem, targets)
+        self.n_iter_ = self.history_.n_iter
+
+    def _each(self, values: Iterable[Any], container: Callable[[list], Any] = list) -> Any:
+        """A fitted attribute, from its value for each output."""
+        values = list(values)
+        return container(values) if self._has_outputs else values[0]
+
+    def _shaped(self, result: Array) -> Array:
+        """A result whose last axis is the outputs, as the user gets it."""
+        return result if self._has_outputs else result[..., 0]
+
+    def _in_units(self, f: Array) -> Array:
+        """The fits' values, (..., outputs), changed in place to the outputs' units."""
+        f *= move(self._scales, namespace(f))
+        f += move(self._offsets, namespace(f))
+        return f
+
+    def _row_cost(self) -> int:
+        return sum(fit.row_cost for fit in self._fits)
+
+    def _row_size(self) -> int:
+        return max(fit.row_size for fit in self._fits)
 
     def _fit_maps(self, x: Array, default: Any) -> list[FeatureMap]:
         """Set `features_`, and return the maps that the solver gets."""
@@ -68,8 +101,8 @@ class Model(BaseEstimator):
 
     def _by_block(self, function: Callable[[Array], tuple[Array, ...]], x: Array) -> tuple[Array, ...]:
         """The results of a function of some rows, for all rows and on their device, in bounded working memory."""
-        home, xp = namespace(x), select(len(x) * self._fit.row_cost, x, once=True)
-        first, *others = row_blocks(len(x), self._fit.row_size, xp)
+        home, xp = namespace(x), select(len(x) * self._row_cost(), x, once=True)
+        first, *others = row_blocks(len(x), self._row_size(), xp)
         function = np.errstate(all="ignore")(function)  # reported below, by row
         parts = function(move(x[first], xp))
         results = tuple(home.empty((len(x), *part.shape[1:])) for part in parts)
@@ -90,7 +123,7 @@ class Model(BaseEstimator):
         return results
 
 
-class Regressor(RegressorMixin, Model):
+class Regressor(MultiOutputMixin, RegressorMixin, Model):
     def _run(
         self,
         solve: Callable[[Problem], Any],
@@ -102,19 +135,31 @@ class Regressor(RegressorMixin, Model):
         """Fit to `(X, y, sample_weight)`. Returns the positions of the rows that took part."""
         self._forget()
         rows = check_rows(self, *data)
-        self._offset, self._scale = centre_and_scale(rows.y)
-        rows = rows._replace(y=(rows.y - self._offset) / self._scale)
-        if self._scale == math.inf:  # a constant target: what is left of f must not show in the predictions
-            self._scale = float(np.spacing(abs(self._offset) or 1.0)) if isinstance(noise, str) else noise
-        self._solve(solve, rows, default_features, rank, noise if isinstance(noise, str) else noise / self._scale)
+        self._target_names = list(getattr(data[1], "columns", ()))
+        self._has_outputs, ys = rows.y.ndim == 2, rows.y.reshape(len(rows.y), -1).T
+        self._offsets, spreads = np.array([centre_and_scale(y) for y in ys]).T.copy()
+        # Of a constant target, what is left of f must not show in the predictions.
+        least = np.spacing(np.abs(self._offsets) + (self._offsets == 0)) if isinstance(noise, str) else noise
+        self._scales = np.where(spreads == math.inf, least, spreads)
+        targets = (
+            ((y - offset) / spread, noise if isinstance(noise, str) else float(noise / scale))
+            for y, offset, spread, scale in zip(ys, self._offsets, spreads, self._scales, strict=True)
+        )
+        self._solve(solve, rows, default_features, rank, targets)
         return rows.positions
 
     def _present_estimate(self) -> None:
-        """For a fit that is a point estimate."""
-        fit = self._fit
-        factors = [factor[:dim] for factor, dim in zip(fit.factors, fit.dims, strict=True)]
-        self.coef_ = CPTensor((self._scale * fit.weights, factors))
-        self.intercept_, self.alpha_ = self._offset + self._scale * fit.intercept, fit.alpha
+        """For fits that are point estimates."""
+        outputs = list(zip(self._fits, self._offsets.tolist(), self._scales.tolist(), strict=True))
+        self.coef_ = self._each(
+            CPTensor((scale * fit.weights, [factor[:dim] for factor, dim in zip(fit.factors, fit.dims, strict=True)]))
+            for fit, _, scale in outputs
+        )
+        self.intercept_ = self._each((offset + scale * fit.intercept for fit, offset, scale in outputs), np.array)
+        self.alpha_ = self._each((fit.alpha for fit in self._fits), np.array)
 
     def _estimate(self, X: Any) -> Array:
-        return self._by_block(lambda x: (self._offset + self._scale * self._fit.values(x),), self._table(X))[0]
+        def values(x: Array) -> tuple[Array]:
+            return (self._in_units(namespace(x).stack([fit.values(x) for fit in self._fits], axis=1)),)
+
+        return self._shaped(self._by_block(values, self._table(X))[0])

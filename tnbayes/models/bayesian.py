@@ -1,4 +1,4 @@
-"""The prediction methods of a regressor that has a posterior."""
+"""The prediction methods of a model that has a posterior."""
 
 from typing import Any
 
@@ -7,18 +7,46 @@ import numpy as np
 from tnbayes import checks
 from tnbayes.backend import Array, Seed, Stream, move, namespace, require_memory, select
 from tnbayes.distributions import Predictive
-from tnbayes.models.base import Regressor
+from tnbayes.models.base import Model, Regressor
 
 
-class BayesianRegressor(Regressor):
-    """Its `_fit` is an `inference.base.Fit`."""
+class Bayesian(Model):
+    """Each of its `_fits` is an `inference.base.Fit`."""
+
+    rank: int | str
+
+    def sample_functions(self, X: Any, n: int = 1, *, random_state: Seed = None) -> Array:
+        """`n` posterior draws of the function, without noise: (n, rows), or (n, rows, outputs).
+
+        With the same `n` and seed, by default the model's own, calls on different rows evaluate the same functions.
+        A classifier's are on the probit scale: the normal distribution function turns them into the probability of the
+        second of two classes or, with more, of each class against the rest.
+        """
+        self._require_posterior()
+        x, n = self._table(X), checks.integer("n", n)
+        xp, shape = select(len(x) * self._row_cost(), x, once=True), (len(self._fits), n, len(x))
+        require_memory(8 * np.prod(shape, dtype=float), xp, f"{n} functions at {len(x)} rows", "Ask for fewer at once.")
+        values, stream = xp.empty(shape), self._stream if random_state is None else Stream.from_seed(random_state)
+        for k, fit in enumerate(self._fits):
+            fit.sample(move(x, xp), stream.at(purpose=3, chain=k), values[k])
+        return move(self._shaped(self._in_units(values.transpose(1, 2, 0))), namespace(x))
+
+    def _rank(self) -> int | None:
+        return None if self.rank == "auto" else checks.integer("rank, if not 'auto',", self.rank)
+
+    def _require_posterior(self) -> None:
+        """For a subclass that may hold a point estimate instead."""
+
+
+class BayesianRegressor(Bayesian, Regressor):
+    """With several targets, every result has one more axis, the last."""
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The predictive mean and, on request, the standard deviation, which includes the noise."""
         self._require_posterior()
 
         def moments(x: Array) -> tuple[Array, Array]:
-            distribution = self._distribution(x)
+            distribution = self._distribution(*self._mixtures(x))
             return distribution.mean(), distribution.std()
 
         mean, std = self._by_block(moments, self._table(X))
@@ -27,43 +55,37 @@ class BayesianRegressor(Regressor):
     def predict_interval(self, X: Any, coverage: float = 0.95) -> tuple[Array, Array]:
         """The central interval, (lower, upper), that holds a new observation with probability `coverage`."""
         self._require_posterior()
-        coverage = checks.probability("coverage", coverage)
-        lower, upper = self._by_block(lambda x: self._distribution(x).interval(coverage), self._table(X))
+        x, coverage = self._table(X), checks.probability("coverage", coverage)
+        lower, upper = self._by_block(lambda x: self._distribution(*self._mixtures(x)).interval(coverage), x)
         return lower, upper
 
     def predict_distribution(self, X: Any) -> Predictive:
         """The distribution of a new observation at each row, with the methods of `scipy.stats`."""
         self._require_posterior()
         x = self._table(X)
-        n_bytes = 24 * len(x) * self._fit.predictive(x[:1])[0].size
+        n_bytes = 24 * len(x) * self._mixtures(x[:1])[0].size
         require_memory(n_bytes, namespace(x), f"{len(x)} distributions", "Ask for fewer rows at once.")
-        weights, means, stds = self._by_block(self._fit.predictive, x)
-        return Predictive(weights, means, stds, self._offset, self._scale)
+        return self._distribution(*self._by_block(self._mixtures, x))
 
-    def sample_functions(self, X: Any, n: int = 1, *, random_state: Seed = None) -> Array:
-        """`n` posterior draws of the regression function, without noise: (n, rows).
+    def _mixtures(self, x: Array) -> tuple[Array, ...]:
+        """The arguments of `Predictive`. An output that has fewer Gaussians than another gets some of weight 0."""
+        each = [fit.predictive(x) for fit in self._fits]
+        if not self._has_outputs:
+            return each[0]
+        xp, shape = namespace(x), (len(x), len(each), max(weights.shape[1] for weights, _, _ in each))
+        padded = xp.zeros(shape), xp.zeros(shape), xp.ones(shape)
+        for k, parts in enumerate(each):
+            for whole, part in zip(padded, parts, strict=True):
+                whole[:, k, : part.shape[1]] = part
+        return padded
 
-        With the same `n` and seed, by default the model's own, calls on different rows evaluate the same functions.
-        """
-        self._require_posterior()
-        x, n = self._table(X), checks.integer("n", n)
-        xp = select(len(x) * self._fit.row_cost, x, once=True)
-        require_memory(8 * n * len(x), xp, f"{n} functions at {len(x)} rows", "Ask for fewer of either at once.")
-        values, stream = xp.empty((n, len(x))), self._stream if random_state is None else Stream.from_seed(random_state)
-        self._fit.sample(move(x, xp), stream.at(purpose=3), values)
-        values *= self._scale
-        values += self._offset
-        return move(values, namespace(x))
-
-    def _distribution(self, x: Array) -> Predictive:
-        weights, means, stds = self._fit.predictive(x)
-        return Predictive(weights, means, stds, self._offset, self._scale)
-
-    def _require_posterior(self) -> None:
-        """For a subclass that may hold a point estimate instead."""
+    def _distribution(self, weights: Array, means: Array, stds: Array) -> Predictive:
+        offset, scale = (self._each(a.tolist(), namespace(means).asarray) for a in (self._offsets, self._scales))
+        return Predictive(weights, means, stds, offset, scale)
 
     def _present_posterior(self, positions: np.ndarray) -> None:
         """`positions` are those of the rows that took part."""
-        fit = self._fit
-        self.posterior_, self.rank_, self.noise_ = fit.posterior, fit.rank, fit.noise_std * self._scale
-        self.wild_rows_ = positions[fit.wild_rows]
+        fits = self._fits
+        self.posterior_, self.rank_ = self._each(fit.posterior for fit in fits), max(fit.rank for fit in fits)
+        self.noise_ = self._each((self._scales * [fit.noise_std for fit in fits]).tolist(), np.array)
+        self.wild_rows_ = self._each(positions[fit.wild_rows] for fit in fits)

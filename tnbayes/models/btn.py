@@ -1,6 +1,5 @@
-"""Regression with a Bayesian tensor network."""
+"""Regression and classification with a Bayesian tensor network."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -11,21 +10,57 @@ from tnbayes import checks
 from tnbayes.backend import Seed
 from tnbayes.features import FeatureMap
 from tnbayes.inference import Gibbs, Inference, MeanField, Structured
-from tnbayes.models.bayesian import BayesianRegressor
+from tnbayes.models.bayesian import Bayesian, BayesianRegressor
+from tnbayes.models.classifier import Classifier, ClassWeight
 from tnbayes.models.table import column_index
 
 _INFERENCES = {"gibbs": Gibbs, "structured": Structured, "mean_field": MeanField}
 
 
 class Coefficient(NamedTuple):
-    """The posterior of one coefficient."""
+    """The posterior of one coefficient. With several outputs, each number is an array."""
 
-    mean: float
-    std: float
-    interval: tuple[float, float]
+    mean: Any
+    std: Any
+    interval: tuple[Any, Any]
 
 
-class BTNRegressor(BayesianRegressor):
+class _BTN(Bayesian):
+    inference: Inference | str
+
+    def coefficient(self, index: Sequence[int] | Mapping[Any, int] | int, *, coverage: float = 0.95) -> Coefficient:
+        """The mean, standard deviation and credible interval of the coefficient of a product of basis functions.
+
+        `index` holds one function's number for each column; as a dict by column, it takes 0 for those left out. For
+        `Polynomial(unit_norm=False)` the numbers are the powers of the columns, in their own units.
+        """
+        check_is_fitted(self)
+        tail = (1 - checks.probability("coverage", coverage)) / 2
+        if isinstance(index, Mapping):
+            by_column = {column_index(self, column, "index"): k for column, k in index.items()}
+            index = [by_column.get(p, 0) for p in range(self.n_features_in_)]
+        numbers = np.atleast_1d(index).tolist()
+        if len(numbers) != self.n_features_in_:
+            raise ValueError(f"index must hold one integer for each of the {self.n_features_in_} columns, got {index}.")
+        vectors, constant = np.zeros((len(numbers), max(m.dim_ for m in self.features_))), 1.0
+        for p, (feature_map, k) in enumerate(zip(self.features_, numbers, strict=True)):
+            if checks.integer("index", k, 0) >= feature_map.dim_:
+                raise ValueError(f"index asks for function {k} of column {p}, which has 0 to {feature_map.dim_ - 1}.")
+            vectors[p, : feature_map.dim_], share = feature_map.coefficient_readout(k)
+            constant *= share
+        read = [fit.read_out(vectors, constant, self._stream.at(purpose=3)) for fit in self._fits]
+        values = np.array([[mean, *np.quantile(draws, [tail, 1 - tail]), var**0.5] for mean, var, draws in read]).T
+        values = self._scales * values + np.outer([1, 1, 1, 0], constant * self._offsets)
+        mean, lower, upper, std = (self._each(row, np.array) for row in values.tolist())
+        return Coefficient(mean, std, (lower, upper))
+
+    def _inference(self) -> Inference:
+        if isinstance(self.inference, Inference):
+            return self.inference
+        return _INFERENCES[checks.choice("inference", self.inference, _INFERENCES)]()
+
+
+class BTNRegressor(_BTN, BayesianRegressor):
     """Bayesian regression with `f(x) = b + sum_r c_r prod_p phi_p(x_p) . W_p[:, r]`.
 
     Args:
@@ -49,6 +84,9 @@ class BTNRegressor(BayesianRegressor):
         wild_rows_: the positions of the training rows whose targets were set aside as errors.
         features_: the fitted feature map of each column. The variational inferences whiten it, and keep it as `source`.
         history_: the `History` of the fit.
+
+    Each column of a 2D y gets a fit of its own. `posterior_`, `noise_` and `wild_rows_` then hold one entry for each,
+    `rank_` is the largest rank, and `history_` is that of the fit that went worst.
     """
 
     def __init__(
@@ -74,41 +112,60 @@ class BTNRegressor(BayesianRegressor):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the posterior. A row's weight multiplies its squared error, once the weights are scaled to average 1."""
-        rank = None if self.rank == "auto" else checks.integer("rank, if not 'auto',", self.rank)
-        inference, noise = self.inference, self.noise
-        if not isinstance(inference, Inference):
-            inference = _INFERENCES[checks.choice("inference", inference, _INFERENCES)]()
+        rank, inference, noise = self._rank(), self._inference(), self.noise
         if isinstance(noise, str):
             checks.choice("noise", noise, ("auto", "constant", "varying"))
         else:
             noise = checks.positive("noise", noise)
         positions = self._run(inference.run, (X, y, sample_weight), inference.default_features, rank, noise)
         self._present_posterior(positions)
-        self.features_ = self._fit.maps
+        self.features_ = self._fits[0].maps
         self._warn_if_unconverged()
         return self
 
-    def coefficient(self, index: Sequence[int] | Mapping[Any, int] | int, *, coverage: float = 0.95) -> Coefficient:
-        """The mean, standard deviation and credible interval of the coefficient of a product of basis functions.
 
-        `index` holds one function's number for each column; as a dict by column, it takes 0 for those left out. For
-        `Polynomial(unit_norm=False)` the numbers are the powers of the columns, in their own units.
-        """
-        check_is_fitted(self)
-        tail = (1 - checks.probability("coverage", coverage)) / 2
-        if isinstance(index, Mapping):
-            by_column = {column_index(self, column, "index"): k for column, k in index.items()}
-            index = [by_column.get(p, 0) for p in range(self.n_features_in_)]
-        numbers = np.atleast_1d(index).tolist()
-        if len(numbers) != self.n_features_in_:
-            raise ValueError(f"index must hold one integer for each of the {self.n_features_in_} columns, got {index}.")
-        vectors, constant = np.zeros((len(numbers), max(m.dim_ for m in self.features_))), 1.0
-        for p, (feature_map, k) in enumerate(zip(self.features_, numbers, strict=True)):
-            if checks.integer("index", k, 0) >= feature_map.dim_:
-                raise ValueError(f"index asks for function {k} of column {p}, which has 0 to {feature_map.dim_ - 1}.")
-            vectors[p, : feature_map.dim_], share = feature_map.coefficient_readout(k)
-            constant *= share
-        mean, variance, draws = self._fit.read_out(vectors, constant, self._stream.at(purpose=3))
-        values = constant * self._offset + self._scale * np.r_[mean, np.quantile(draws, [tail, 1 - tail])]
-        mean, lower, upper = values.tolist()
-        return Coefficient(mean, self._scale * math.sqrt(variance), (lower, upper))
+class BTNClassifier(_BTN, Classifier):
+    """Bayesian probit classification, with the f of `BTNRegressor`.
+
+    With more than two classes, each is fitted against the rest, and the probabilities are scaled to add up to 1.
+
+    Args:
+        rank, features, inference, dtype, random_state, verbose, n_jobs: as for `BTNRegressor`.
+        class_weight: a dict of weights by class, or "balanced", which gives every class the same total weight. It
+            multiplies `sample_weight`, and the probabilities are those of the weighted population.
+
+    Attributes:
+        classes_: the labels, sorted.
+        posterior_: a list of the posterior of each f.
+        rank_: the largest rank of those.
+        features_, history_: as for `BTNRegressor`.
+    """
+
+    def __init__(
+        self,
+        rank: int | str = "auto",
+        features: FeatureMap | Mapping[Any, FeatureMap] | str = "auto",
+        inference: Inference | str = "gibbs",
+        *,
+        class_weight: ClassWeight = None,
+        dtype: Any = "float64",
+        random_state: Seed = None,
+        verbose: bool | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.rank = rank
+        self.features = features
+        self.inference = inference
+        self.class_weight = class_weight
+        self.dtype = dtype
+        self.random_state = random_state
+        self.verbose = verbose
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the posterior. A row counts as many times as its weight, once the weights are scaled to average 1."""
+        inference = self._inference()
+        self._run(inference.run, (X, y, sample_weight), inference.default_features, self._rank())
+        self.features_ = self._fits[0].maps
+        self._warn_if_unconverged()
+        return self

@@ -1,24 +1,36 @@
 """What the classifiers share: the labels, and predicting from a probit model of each class."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
+from tnbayes import checks
 from tnbayes.backend import Array, move, namespace, to_numpy
 from tnbayes.inference.base import Fit, Problem
-from tnbayes.inference.outputs import ClassFits
-from tnbayes.models.base import Model
-from tnbayes.models.table import check_rows
+from tnbayes.inference.outputs import DRAWS, probabilities
+from tnbayes.inference.probit import LATENT_STD
+from tnbayes.models.bayesian import Bayesian
+from tnbayes.models.table import check_rows, check_weights
+
+ClassWeight: TypeAlias = Mapping[Any, float] | str | None
 
 
-class Classifier(ClassifierMixin, Model):
+class Classifier(ClassifierMixin, Bayesian):
+    class_weight: ClassWeight
+
     def predict_proba(self, X: Any) -> Array:
         """The probability of each of `classes_`, averaged over the posterior: (rows, classes)."""
-        return self._by_block(lambda x: (self._fit.probabilities(x),), self._table(X))[0]
+        x, stream = self._table(X), self._stream.at(purpose=3)
+        return self._by_block(lambda x: (probabilities(self._fits, x, stream),), x)[0]
+
+    def predict_log_proba(self, X: Any) -> Array:
+        """The logarithm of `predict_proba`. It is always finite."""
+        chances = self.predict_proba(X)
+        return namespace(chances).log(chances)
 
     def predict(self, X: Any) -> Array:
         """The most probable class. Labels that are not numbers come back on the host."""
@@ -29,15 +41,38 @@ class Classifier(ClassifierMixin, Model):
     def _run(
         self, run: Callable[[Problem], Fit], data: tuple, default_features: Callable[[int], Any], rank: int | None
     ) -> None:
-        """Fit to `(X, y, sample_weight)`. `run` is as for `ClassFits`."""
+        """Fit to `(X, y, sample_weight)`. `run` gets problems whose targets are -1 and 1, with the noise "probit"."""
         self._forget()
         table, y, sample_weight = data
         if y is not None:
             self.classes_, y = _encode(y)
+            sample_weight = self._weights(y, sample_weight)
         rows = check_rows(self, table, y, sample_weight)
         if rows.y.min() == rows.y.max():
             raise ValueError(f"y holds only one class, {self.classes_.tolist()[int(rows.y[0])]!r}. Two are needed.")
-        self._solve(lambda problem: ClassFits(run, problem, len(self.classes_)), rows, default_features, rank, "probit")
+        self._has_outputs = len(self.classes_) > 2
+        fitted = range(len(self.classes_)) if self._has_outputs else [1]
+        self._offsets, self._scales = np.zeros(len(fitted)), np.full(len(fitted), 1 / LATENT_STD)
+        self._solve(run, rows, default_features, rank, ((2.0 * (rows.y == k) - 1, "probit") for k in fitted))
+        self.posterior_, self.rank_ = [fit.posterior for fit in self._fits], max(fit.rank for fit in self._fits)
+
+    def _weights(self, y: np.ndarray, sample_weight: Any) -> Any:
+        """Each row's own weight times that of its class."""
+        if self.class_weight is None:
+            return sample_weight
+        weights, classes = check_weights(sample_weight, len(y)), self.classes_.tolist()
+        if not isinstance(self.class_weight, Mapping):
+            checks.choice("class_weight, if not a dict by class,", self.class_weight, ("balanced",))
+            totals = np.bincount(y, weights)
+            return weights / np.where(totals > 0, totals, 1)[y]
+        given = {k: checks.positive("class_weight", w, or_zero=True) for k, w in self.class_weight.items()}
+        # A fold of a cross-validation may lack a class. A misspelt one also leaves a class without a weight.
+        if (strangers := [k for k in given if k not in classes]) and any(k not in given for k in classes):
+            raise ValueError(f"class_weight names {strangers[0]!r}, which y lacks. The classes are {classes}.")
+        return weights * np.array([given.get(k, 1.0) for k in classes])[y]
+
+    def _row_size(self) -> int:
+        return super()._row_size() + 2 * DRAWS
 
 
 def _encode(y: Any) -> tuple[np.ndarray, np.ndarray]:

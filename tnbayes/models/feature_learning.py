@@ -17,9 +17,8 @@ from tnbayes.inference.base import Fit
 from tnbayes.inference.lambdas import PENALTIES, Penalty
 from tnbayes.inference.shared_als import shared_als
 from tnbayes.inference.shared_gibbs import SharedGibbs
-from tnbayes.models.base import Model
-from tnbayes.models.bayesian import BayesianRegressor
-from tnbayes.models.classifier import Classifier
+from tnbayes.models.bayesian import Bayesian, BayesianRegressor
+from tnbayes.models.classifier import Classifier, ClassWeight
 from tnbayes.models.table import column_index, fit_maps
 
 Features: TypeAlias = Sequence[FeatureMap | Mapping[Any, FeatureMap]] | str
@@ -27,18 +26,17 @@ Features: TypeAlias = Sequence[FeatureMap | Mapping[Any, FeatureMap]] | str
 _ALS_RANK, _BETA = 16, 0.1
 
 
-class _SharesATensor(Model):
+class _SharesATensor(Bayesian):
     features: Features
-    rank: int | str
     max_iter: int | None
     tol: float | None
-
-    def _rank(self) -> int | None:
-        return None if self.rank == "auto" else checks.integer("rank, if not 'auto',", self.rank)
 
     def _sampler(self) -> SharedGibbs:
         given: dict[str, Any] = {"max_iter": self.max_iter, "tol": self.tol}
         return SharedGibbs(**{name: value for name, value in given.items() if value is not None})
+
+    def _mean_lambdas(self) -> np.ndarray:
+        return self._each((fit.posterior.lambdas.mean(axis=1) for fit in self._fits), np.array)
 
     def _fit_maps(self, x: Array, default: list[FeatureMap]) -> list[FeatureMap]:
         candidates = default if isinstance(self.features, str) and self.features == "auto" else self.features
@@ -136,7 +134,7 @@ class FeatureLearningRegressor(_SharesATensor, BayesianRegressor):
             if self.non_negative:
                 raise ValueError("non_negative needs solver='als'. Under Gibbs sampling, lambda has a Gaussian prior.")
             self._present_posterior(self._run(self._sampler().run, data, _gibbs_candidates, rank, "auto"))
-            self.lambdas_ = self.posterior_.lambdas.mean(axis=1)
+            self.lambdas_ = self._mean_lambdas()
         else:
             solve = partial(
                 shared_als,
@@ -147,18 +145,18 @@ class FeatureLearningRegressor(_SharesATensor, BayesianRegressor):
             )
             self._run(solve, data, _als_candidates, rank or _ALS_RANK, "constant")
             self._present_estimate()
-            self.lambdas_, self.rank_ = self._fit.lambdas, self.coef_.rank
+            self.lambdas_, self.rank_ = self._each((fit.lambdas for fit in self._fits), np.array), rank or _ALS_RANK
         self._warn_if_unconverged()
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The prediction and, on request after Gibbs sampling, its standard deviation, which includes the noise."""
         check_is_fitted(self)
-        return super().predict(X, return_std) if return_std or isinstance(self._fit, Fit) else self._estimate(X)
+        return super().predict(X, return_std) if return_std or isinstance(self._fits[0], Fit) else self._estimate(X)
 
     def _require_posterior(self) -> None:
         check_is_fitted(self)
-        if not isinstance(self._fit, Fit):
+        if not isinstance(self._fits[0], Fit):
             raise ValueError("ALS gives a point estimate, which has no uncertainty. Fit with solver='gibbs'.")
 
     def _penalty(self) -> Penalty:
@@ -176,6 +174,7 @@ class FeatureLearningClassifier(_SharesATensor, Classifier):
 
     Args:
         features, rank, max_iter, dtype, random_state, verbose, n_jobs: as for `FeatureLearningRegressor`.
+        class_weight: as for `BTNClassifier`.
         tol: the largest Monte Carlo error of a probability p, as a share of `sqrt(p (1 - p))`. None is 0.25.
 
     Attributes:
@@ -191,6 +190,7 @@ class FeatureLearningClassifier(_SharesATensor, Classifier):
         features: Features = "auto",
         rank: int | str = "auto",
         *,
+        class_weight: ClassWeight = None,
         max_iter: int | None = None,
         tol: float | None = None,
         dtype: Any = "float64",
@@ -200,6 +200,7 @@ class FeatureLearningClassifier(_SharesATensor, Classifier):
     ) -> None:
         self.features = features
         self.rank = rank
+        self.class_weight = class_weight
         self.max_iter = max_iter
         self.tol = tol
         self.dtype = dtype
@@ -210,12 +211,7 @@ class FeatureLearningClassifier(_SharesATensor, Classifier):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit. A row counts as many times as its weight, once the weights are scaled to average 1."""
         self._run(self._sampler().run, (X, y, sample_weight), _gibbs_candidates, self._rank())
-        self.posterior_ = [fit.posterior for fit in self._fit.fits]
-        lambdas = np.array([draws.lambdas.mean(axis=1) for draws in self.posterior_])
-        self.lambdas_, self.rank_ = (
-            lambdas[0] if len(lambdas) == 1 else lambdas,
-            max(fit.rank for fit in self._fit.fits),
-        )
+        self.lambdas_ = self._mean_lambdas()
         self._warn_if_unconverged()
         return self
 

@@ -66,18 +66,23 @@ def check_rows(model: Any, table: Any, y: Any, sample_weight: Any) -> Rows:
     if y is None:
         raise ValueError(f"{type(model).__name__} requires y to be passed, but the target y is None.")
     x = check_table(model, table, reset=True)
-    y = _vector("y", y, len(x))
-    if sample_weight is None:
-        return Rows(x, y, np.ones(len(x)), np.arange(len(x)))
-    weights = _vector("sample_weight", sample_weight, len(x))
-    if weights.min() < 0 or weights.max() == 0:
-        raise ValueError("sample_weight must hold no negative weight, and at least one weight that is not zero.")
+    y, weights = _numbers("y", y, len(x)), check_weights(sample_weight, len(x))
     if len(kept := np.flatnonzero(weights)) < len(x):
         x, y, weights = x[move(kept, namespace(x))], y[kept], weights[kept]
     return Rows(x, y, weights / weights.mean(), kept)
 
 
-def _vector(name: str, values: Any, n_rows: int) -> np.ndarray:
+def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
+    if sample_weight is None:
+        return np.ones(n_rows)
+    weights = column_or_1d(_numbers("sample_weight", sample_weight, n_rows))
+    if weights.min() < 0 or weights.max() == 0:
+        raise ValueError("sample_weight must hold no negative weight, and at least one weight that is not zero.")
+    return weights
+
+
+def _numbers(name: str, values: Any, n_rows: int) -> np.ndarray:
+    """(n_rows,) or (n_rows, k), on the host."""
     if namespace(values) is not np:
         values = to_numpy(values)
     elif np.ma.isMaskedArray(values):
@@ -85,11 +90,10 @@ def _vector(name: str, values: Any, n_rows: int) -> np.ndarray:
     if getattr(getattr(values, "dtype", None), "kind", "") in ("M", "m"):
         raise TypeError(f"{name} holds dates or durations. Convert it to numbers.")
     values = check_array(values, ensure_2d=False, dtype=np.float64, ensure_all_finite=False, input_name=name)
-    if values.shape not in ((n_rows,), (n_rows, 1)):
+    if len(values) != n_rows:
         raise ValueError(f"{name} must hold one number for each of the {n_rows} rows of X, got shape {values.shape}.")
-    values = column_or_1d(values, warn=True)
     if not np.isfinite(values).all():
-        row = np.flatnonzero(~np.isfinite(values))[0]
+        row = np.argwhere(~np.isfinite(values))[0, 0]
         raise ValueError(f"{name} holds a missing (NaN) or infinite value, first in row {row}. Drop such rows.")
     return values
 

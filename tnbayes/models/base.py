@@ -18,11 +18,12 @@ from tnbayes.features.base import centre_and_scale
 from tnbayes.inference.base import Problem
 from tnbayes.inference.outputs import fit_each
 from tnbayes.models.columns import Column
+from tnbayes.models.explained import Explained
 from tnbayes.models.table import Rows, check_rows, check_table, fit_maps
 from tnbayes.tensor import CPTensor
 
 
-class Model(BaseEstimator):
+class Model(Explained, BaseEstimator):
     """Output k is `_offsets[k] + _scales[k] * f`, with the f of `_fits[k]`."""
 
     _offsets: np.ndarray

@@ -1,0 +1,24 @@
+"""Shapley values, where a coalition of columns is worth the function's mean over all the others."""
+
+import numpy as np
+
+from tnbayes.explanations.function import Function
+
+
+def shapley(f: Function, x: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Under each draw, (n, P, S). With `f.mean()` they add up to f, averaged over the values that are not `known`."""
+    values = sum((term.shapley(x, known) for term in f.terms[1:]), f.terms[0].shapley(x, known))
+    for p in range(x.shape[1] if f.shifts else 0):
+        values[:, p] += f.shift(p, x[:, p]) * known[:, p, None]
+    return values
+
+
+def adding_up(values: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """The draws, moved so that their means add up to `totals`. Each column takes its share of the row's variance.
+
+    A prediction is not the plain mean of the draws: it weighs the chains by how sure they are at that row. So it
+    differs where they disagree, and the difference belongs to the columns on which they do.
+    """
+    variances, gaps = values.var(axis=2), totals - values.mean(axis=2).sum(axis=1)
+    shares = variances / np.maximum(variances.sum(axis=1, keepdims=True), np.finfo(float).tiny)
+    return values + (gaps[:, None] * shares)[:, :, None]

@@ -98,6 +98,8 @@ def restore(holder: Any, state: State, xp: ModuleType) -> None:
 
 def stored(value: Any) -> Any:
     """A copy whose arrays are on the host."""
+    if isinstance(value, dict):
+        return {name: stored(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return [stored(item) for item in value]
     return (

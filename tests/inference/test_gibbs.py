@@ -104,7 +104,7 @@ def test_exact_targets_are_fitted_closely(settings):
 
 def test_bin_edges_do_not_depend_on_units():
     x, between = X.round(), np.array([[-0.5, 0.5, 1.5], [1.5, -1.5, 0.5]])
-    assert np.array_equal(Bins(x)(between), Bins(0.1 * x + 0.3)(0.1 * between + 0.3))
+    assert np.array_equal(Bins.of(x, 3)(between), Bins.of(0.1 * x + 0.3, 3)(0.1 * between + 0.3))
 
 
 def test_noise_that_varies_is_followed():

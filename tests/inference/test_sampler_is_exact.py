@@ -15,10 +15,11 @@ from tnbayes.backend.threads import Workers
 from tnbayes.features import Categorical, Polynomial, Spline
 from tnbayes.inference import chain as chain_module
 from tnbayes.inference import noise as noise_module
+from tnbayes.inference import varying_noise
 from tnbayes.inference.chain import N_LEVELS, Chain, Priors
 from tnbayes.inference.design import Design
-from tnbayes.inference.noise import TAIL_SCALES, ConstantNoise, VaryingNoise
-from tnbayes.inference.wild import Target
+from tnbayes.inference.noise import ConstantNoise, Targets
+from tnbayes.inference.varying_noise import TAIL_SCALES, VaryingNoise, wild_density
 
 REPLICATES, SWEEPS = 1500, 4
 
@@ -48,7 +49,7 @@ def test_the_sweep_leaves_the_posterior_invariant():
     precisions = [[dense_precision(m, level) for level in range(N_LEVELS)] for m in maps]
     offsets, row_precision = np.arange(-6, 7), np.exp(normal(12))
     offset_prior = stats.norm.pdf(offsets / 3) / stats.norm.pdf(offsets / 3).sum()
-    chain = Chain(Design(x, maps, np, np.dtype(float)), Priors(maps, np), rank, Workers(1), random)
+    chain = Chain(Design(x, maps, np.dtype(float)), Priors(maps, np), rank, Workers(1), random)
 
     def precision(p, r):
         return precisions[p][np.clip(chain.level[p, 0] + chain.offset[p, r], 0, N_LEVELS - 1)] / chain.variance[p, r]
@@ -93,9 +94,10 @@ def test_the_sweep_leaves_the_posterior_invariant():
 
 
 def test_the_noise_steps_leave_the_posterior_invariant(monkeypatch):
-    monkeypatch.setattr(noise_module, "_RATE", 1.0)  # the shipped prior is too vague to draw from
-    monkeypatch.setattr(noise_module, "_WILD_ODDS", 8.0)
-    random, tails, stiffness = np.random.default_rng(0), noise_module._TAIL_WEIGHTS, noise_module._STIFFNESS
+    for module in (noise_module, varying_noise):
+        monkeypatch.setattr(module, "RATE", 1.0)  # the shipped prior is too vague to draw from
+    monkeypatch.setattr(varying_noise, "_WILD_ODDS", 8.0)
+    random, tails, stiffness = np.random.default_rng(0), varying_noise._TAIL_WEIGHTS, varying_noise._STIFFNESS
     bins, ones, samples = random.integers(8, size=(2, 30)).astype(np.uint8), np.ones(30), []
     for replicate in range(REPLICATES):
         concentration, tail, share = random.choice(stiffness, (2, 1)), random.choice(tails), random.beta(1, 8)
@@ -103,14 +105,18 @@ def test_the_noise_steps_leave_the_posterior_invariant(monkeypatch):
         precision = base * factors[0, bins[0]] * factors[1, bins[1]]
         tame = random.choice(TAIL_SCALES, 30, p=tail) * random.normal(size=30) / np.sqrt(precision)
         y = np.where(random.random(30) < share, 3 * random.standard_cauchy(30), tame)
-        varying, constant = VaryingNoise(ones, bins, y, Target(0, 1, 0, True)), ConstantNoise(ones)
-        varying.base, varying.factors, varying.precision = base, factors, precision
+        rows = Targets(y, ones, ones, bins, wild_density(y, True))
+        varying, constant = VaryingNoise(rows, 2, 0), ConstantNoise(rows)
+        varying.base, varying.factors = base, factors
         varying.tail, varying.wild_share = tail, share
         for step in range(SWEEPS):
-            varying.update(y, random, Stream((replicate, 0), step=step))
-        constant.update(gaussian := random.normal(size=30) / np.sqrt(base), random, None)
-        assert_close(varying.precision, varying.base * varying.factors[0, bins[0]] * varying.factors[1, bins[1]])
-        tame_cdf = varying.tail @ stats.norm.cdf(abs(y[0]) * varying.precision[0] ** 0.5 / TAIL_SCALES)
+            varying.update(rows, 0, y, Stream((replicate, 0), step=step))
+        constant.update(rows, 0, gaussian := random.normal(size=30) / np.sqrt(base), Stream((replicate, 1)))
+        assert_close(
+            precision := varying.precision(rows),
+            varying.base * varying.factors[0, bins[0]] * varying.factors[1, bins[1]],
+        )
+        tame_cdf = varying.tail @ stats.norm.cdf(abs(y[0]) * precision[0] ** 0.5 / TAIL_SCALES)
         samples.append(
             {
                 "base": stats.gamma.cdf(varying.base, 0.5),
@@ -129,7 +135,7 @@ def test_one_column_gives_the_exact_gaussian_posterior(xp, monkeypatch):
     """With one column and the weights held, the model is linear, and every sweep is an independent exact draw."""
     random, x = np.random.default_rng(0), normal(25, 1)
     y, spline, row_precision = np.sin(2 * x[:, 0]), Spline(8).fit(x[:, 0]), np.exp(3 + normal(25))
-    chain = Chain(Design(x, [spline], xp, np.dtype(float)), Priors([spline], xp), 2, Workers(1), random)
+    chain = Chain(Design(xp.asarray(x), [spline], np.dtype(float)), Priors([spline], xp), 2, Workers(1), random)
     weights, phi = np.array([0.3, 1.5, -0.7]), spline.transform(x[:, 0])
     chain.weights = xp.asarray(weights)
     chain.resize(np.arange(2), 0, random)

@@ -11,6 +11,7 @@ from tnbayes.backend.threads import Workers
 from tnbayes.features import Cosine, QuantizedFourier
 from tnbayes.features.candidates import Candidates
 from tnbayes.inference.chain import N_LEVELS, Priors
+from tnbayes.inference.noise import Targets
 from tnbayes.inference.probit import LATENT_STD, ProbitNoise
 from tnbayes.inference.shared_chain import SharedChain, as_complex, real_modes
 from tnbayes.inference.shared_design import SharedDesign
@@ -61,16 +62,16 @@ def test_the_sweep_leaves_the_posterior_invariant(specs):
 def test_the_latent_response_is_gaussian_and_has_its_classs_sign():
     f = 2 * LATENT_STD * normal(5000)
     signs = np.sign(f + LATENT_STD * normal(5000, seed=1))
-    noise = ProbitNoise(np.ones(5000), signs)
-    noise.update(noise.latent - f, None, Stream((0, 0)))
-    assert np.array_equal(np.sign(noise.latent), signs)
-    assert stats.kstest((noise.latent - f) / LATENT_STD, "norm").pvalue > 1e-3
+    noise = ProbitNoise(rows := Targets(signs, *[np.ones(5000)] * 2))
+    noise.update(rows, f, None, Stream((0, 0)))
+    assert np.array_equal(np.sign(noise.response), signs)
+    assert stats.kstest((noise.response - f) / LATENT_STD, "norm").pvalue > 1e-3
 
 
 @pytest.mark.parametrize("f", [-20, 0.2, 20])
 def test_a_weighted_rows_response_has_the_moments_of_an_average(f):
-    noise, n = ProbitNoise(np.full(20_000, 4.0), np.ones(20_000)), 20_000
-    noise.update(noise.latent - f, None, Stream((0, 0)))
+    noise = ProbitNoise(rows := Targets(np.ones(n := 20_000), *[np.full(n, 4.0)] * 2))
+    noise.update(rows, np.full(n, f), None, Stream((0, 0)))
     one = stats.truncnorm(-f / LATENT_STD, np.inf, f, LATENT_STD)
-    assert noise.latent.mean() == pytest.approx(one.mean(), abs=2 * one.std() / n**0.5)
-    assert noise.latent.std() == pytest.approx(one.std() / 2, rel=0.05)
+    assert noise.response.mean() == pytest.approx(one.mean(), abs=2 * one.std() / n**0.5)
+    assert noise.response.std() == pytest.approx(one.std() / 2, rel=0.05)

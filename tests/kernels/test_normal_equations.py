@@ -45,7 +45,7 @@ def test_equations_solves_and_values(any_form, rank, threads, dtype, monkeypatch
     g = np.array([phi @ factor for phi, factor in zip(PHI, factors, strict=True)])
     y, weights, banded = xp.asarray(Y, dtype), xp.asarray(WEIGHTS, dtype), form("banded", xp)
     with Workers(threads) as workers:
-        network = Network(Design(X, MAPS, xp, dtype), rank, workers)
+        network = Network(Design(xp.asarray(X), MAPS, dtype), rank, workers)
         for p, factor in enumerate(factors):
             network.set_factor(p, xp.asarray(factor))
         assert_close(network.values(), g.prod(0).sum(1), tolerance)

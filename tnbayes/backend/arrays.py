@@ -18,6 +18,10 @@ def namespace(*arrays: Any) -> ModuleType:
     return cupy if cupy and any(isinstance(array, device_array) for array in arrays) else np
 
 
+def is_dask(value: Any) -> bool:
+    return hasattr(type(value), "__dask_graph__")
+
+
 def scipy_module(name: str, xp: ModuleType) -> ModuleType:
     """`scipy.<name>`, or CuPy's counterpart of it."""
     return import_module(f"scipy.{name}" if xp is np else f"cupyx.scipy.{name}")
@@ -25,7 +29,7 @@ def scipy_module(name: str, xp: ModuleType) -> ModuleType:
 
 def to_numpy(array: Any) -> np.ndarray:
     """The array on the host, copied only if it is on the GPU."""
-    return np.asarray(array) if namespace(array) is np else array.get()
+    return as_array(array) if namespace(array) is np else array.get()
 
 
 def move(array: Any, xp: ModuleType, dtype: Any = None) -> Array:
@@ -35,7 +39,11 @@ def move(array: Any, xp: ModuleType, dtype: Any = None) -> Array:
 
 def as_array(array: Any) -> Array:
     """An array of whatever the argument holds, on the device where it is."""
-    return array if type(array) is np.ndarray else namespace(array).asarray(array)
+    if type(array) is np.ndarray:
+        return array
+    if is_dask(array):
+        raise TypeError("A Dask collection is not taken here. If it fits in memory, call its compute() first.")
+    return namespace(array).asarray(array)
 
 
 def as_float(name: str, array: Any) -> Array:

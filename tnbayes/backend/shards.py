@@ -83,6 +83,10 @@ def beside(values: Array | Sharded, rows: Array | Sharded, dtype: Any = None) ->
     return each(_beside, values, rows, dtype)
 
 
+def cast(values: Array | Sharded, dtype: Any) -> Any:
+    return beside(values, values, dtype)
+
+
 def marginal(values: Array | Sharded, column: int | None = None) -> Array:
     """A vector, or a table's column. For a sharded one, evenly spaced order statistics stand in: all, if few."""
     if isinstance(values, Sharded):

@@ -1,7 +1,1 @@
-"""Rows held by Dask. Nothing here imports Dask until it is handed one of Dask's collections."""
-
-from typing import Any
-
-
-def is_dask(value: Any) -> bool:
-    return hasattr(type(value), "__dask_graph__")
+"""Rows held by Dask. Its modules import Dask, so import them only once `backend.arrays.is_dask` has said yes."""

@@ -1,16 +1,20 @@
 """Alternating least squares, for the objective of `tnbayes.inference.point`."""
 
+import operator
 from abc import ABC, abstractmethod
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from tnbayes.backend import Array, move, require_memory, select, to_numpy
+from tnbayes.backend import Array, Stream, move, namespace, to_numpy
+from tnbayes.backend.shards import beside, cast, each, first_rows, total
+from tnbayes.checkpoint import State, restore, state_of
 from tnbayes.fitting import History, progress_bar
 from tnbayes.inference.base import Problem
-from tnbayes.inference.design import Design, Network
+from tnbayes.inference.design import Design
 from tnbayes.inference.point import PointFit, Start, finite
+from tnbayes.inference.sharded_design import design_of
 from tnbayes.kernels import form
 
 _SWEEPS = 1000
@@ -23,6 +27,9 @@ class Sweeps(ABC):
     The factors have columns of unit size. The components' `weights` are folded into whichever is being solved for.
     """
 
+    STATE: tuple[str, ...] = "factors", "weights", "_grams"
+    y: Array  # on the device of the rows
+
     def __init__(self, start: Start, network: Any, xp: ModuleType, number: Any = np.float64) -> None:
         self._start, self._network, self.xp, self._number = start, network, xp, number
         self.restart()
@@ -32,7 +39,17 @@ class Sweeps(ABC):
         self.factors = move(start.constant[:, :, None] + start.shift, xp, self._number)
         self.weights = move(start.weights, xp)
         self._grams = self.factors.transpose(0, 2, 1) @ self.factors / move(start.sizes, xp)[:, None, None]
-        for p, factor in enumerate([*self.factors, xp.ones((1, len(self.weights)))]):
+        self._rebuild()
+
+    def state(self) -> State:
+        return state_of(self, self.STATE)
+
+    def go_on_from(self, state: State) -> None:
+        restore(self, state, self.xp)
+        self._rebuild()
+
+    def _rebuild(self) -> None:
+        for p, factor in enumerate([*self.factors, self.xp.ones((1, len(self.weights)))]):
             self._network.set_factor(p, factor)
 
     def sweep(self, strength: float, row_weights: Array) -> float:
@@ -50,8 +67,8 @@ class Sweeps(ABC):
         return finite(self._finish(strength * weights @ grams.prod(axis=0).real @ weights / 2, row_weights))
 
     @abstractmethod
-    def squares(self) -> Array:
-        """Each row's squared error, after a sweep."""
+    def residual(self) -> Array:
+        """At each row, after a sweep."""
 
     @abstractmethod
     def _change(self, p: int, factor: Array, ridge: Array, row_weights: Array) -> Array:
@@ -63,23 +80,28 @@ class Sweeps(ABC):
 
 
 class ColumnSweeps(Sweeps):
-    """One factor for each column, and an intercept."""
+    """One factor for each column, and an intercept. The rows may be `Sharded`."""
+
+    STATE = *Sweeps.STATE, "intercept"
 
     def __init__(self, problem: Problem, start: Start) -> None:
-        (n_rows, n_columns), rank = problem.x.shape, len(start.weights)
-        n_bytes = Design.bytes_needed(n_rows, problem.maps, rank)
-        xp = select(n_rows * n_columns * rank**2, problem.x, n_bytes=n_bytes)
-        require_memory(n_bytes, xp, "This fit", "Lower the rank or the dim.")
-        self._y, self._banded = move(problem.y, xp, problem.dtype), form("banded", xp)
-        self._dampings = [xp.full((1, rank, dim, 1), DAMPING) for dim in start.dims]
-        super().__init__(start, Network(Design(problem.x, problem.maps, xp, problem.dtype), rank, problem.workers), xp)
+        n_rows, rank = len(problem.x), len(start.weights)
+        work, n_bytes = n_rows * len(problem.maps) * rank**2, Design.bytes_needed(n_rows, problem.maps, rank)
+        x = problem.placed(work, n_bytes, "Lower the rank or the dim.")
+        xp, self.y = namespace(x), beside(problem.y, x, problem.dtype)
+        self._banded, self._dampings = form("banded", xp), [xp.full((1, rank, dim, 1), DAMPING) for dim in start.dims]
+        super().__init__(start, design_of(x, problem.maps, problem.dtype).network(rank, problem.workers), xp)
 
     def restart(self) -> None:
+        self.intercept = 0.0
         super().restart()
-        self.intercept, self._target = 0.0, self._y
 
-    def squares(self) -> Array:
-        return self._squares
+    def residual(self) -> Array:
+        return each(operator.sub, self._residual, self.intercept)
+
+    def _rebuild(self) -> None:
+        super()._rebuild()
+        self._target = each(operator.sub, self.y, self.intercept)
 
     def _change(self, p: int, factor: Array, ridge: Array, row_weights: Array) -> Array:
         rank = len(ridge)
@@ -93,55 +115,100 @@ class ColumnSweeps(Sweeps):
     def _finish(self, penalty: Array, row_weights: Array) -> float:
         network, last = self._network, len(self.factors) - 1
         network.set_factor(last, self.factors[last] * self.weights)
-        residual = self._y - network.values().astype(np.float64)
+        self._residual = each(operator.sub, self.y, cast(network.values(), np.float64))
         network.set_factor(last, self.factors[last])
-        mean = row_weights @ residual / row_weights.sum()
-        self._squares = (residual - mean) ** 2
-        self.intercept, objective = to_numpy(self.xp.stack([mean, row_weights @ self._squares / 2 + penalty])).tolist()
-        self._target = self._y - self.intercept
-        return objective
+        sums = total(_moments, row_weights, self._residual, self.intercept)
+        count, first, second, penalty = to_numpy(self.xp.stack([*sums, penalty])).tolist()
+        self.intercept += first / count
+        self._target = each(operator.sub, self.y, self.intercept)
+        return (second - first**2 / count) / 2 + penalty
 
 
 @np.errstate(all="ignore")
 def best_strength(sweeps: Sweeps, problem: Problem) -> float:
     """Lower the penalty step by step, with a fifth of the rows held out, until their error has passed its minimum."""
-    n_rows = len(problem.y)
-    is_held = problem.stream.at(purpose=4).host().permutation(n_rows) < n_rows // 5
-    held, used = (move(problem.row_weights * mask, sweeps.xp, problem.dtype) for mask in (is_held, ~is_held))
-    strengths, errors = n_rows * 4.0 ** -np.arange(1, 20), []
+    n_rows, checkpoint, errors = len(problem.y), problem.checkpoint.part("search"), []
+    is_held = each(_is_held, problem.row_weights, first_rows(problem.y), n_rows, problem.stream.at(purpose=4))
+    held, used = (
+        beside(each(_where, is_held, side, problem.row_weights), sweeps.y, problem.dtype) for side in (True, False)
+    )
+    if resumed := checkpoint.state:
+        sweeps.go_on_from(resumed["sweeps"])
+        errors = list(resumed["errors"])
+
+    def progress() -> State:
+        return {"sweeps": sweeps.state(), "errors": list(errors)}
+
+    strengths = n_rows * 4.0 ** -np.arange(1, 20)
     with progress_bar(None, "penalty", problem.verbose) as bar:
-        for strength in strengths.tolist():
+        while len(errors) < len(strengths) and (not errors or len(errors) - np.argmin(errors) <= 3):
             for _ in range(5):
-                sweeps.sweep(strength, used)
-            errors.append(float(held @ sweeps.squares()))
+                sweeps.sweep(float(strengths[len(errors)]), used)
+            errors.append(float(total(_moments, held, sweeps.residual(), 0.0)[2]))
+            checkpoint.offer(progress)
             bar.update()
-            if len(errors) - np.argmin(errors) > 3:
-                break
+    checkpoint.offer(progress, is_last=True)
     return float(strengths[np.argmax(np.array(errors) <= 1.01 * min(errors))])
 
 
 @np.errstate(all="ignore")
 def descend(sweeps: Sweeps, problem: Problem, strength: float, max_iter: int | None, tol: float) -> History:
     """Sweep until the objective has settled."""
-    row_weights, max_iter = move(problem.row_weights, sweeps.xp, problem.dtype), max_iter or _SWEEPS
-    objectives: list[float] = []
-    converged, floor = False, 1e-6 * len(problem.y)
+    row_weights, max_iter = beside(problem.row_weights, sweeps.y, problem.dtype), max_iter or _SWEEPS
+    checkpoint, objectives, floor = problem.checkpoint.part("descent"), [], 1e-6 * len(problem.y)
+    if resumed := checkpoint.state:
+        sweeps.go_on_from(resumed["sweeps"])
+        objectives = list(resumed["objectives"])
+
+    def progress() -> State:
+        return {"sweeps": sweeps.state(), "objectives": list(objectives)}
+
+    def has_converged() -> bool:
+        return len(objectives) > 1 and tol > 0 and objectives[-2] - objectives[-1] < tol * (objectives[-1] + floor)
+
     with progress_bar(max_iter, "sweep", problem.verbose) as bar:
-        while len(objectives) < max_iter and not converged:
-            objectives.append(last := sweeps.sweep(strength, row_weights))
-            converged = len(objectives) > 1 and tol > 0 and objectives[-2] - last < tol * (last + floor)
+        bar.update(len(objectives))
+        while len(objectives) < max_iter and not has_converged():
+            objectives.append(sweeps.sweep(strength, row_weights))
+            checkpoint.offer(progress)
             bar.update()
+    checkpoint.offer(progress, is_last=True)
     reason = f"A sweep lowered the objective by less than tol={tol:g} of itself."
-    if not converged:
+    if not has_converged():
         reason = f"The objective was still falling after {max_iter} sweeps. Raise max_iter or tol."
-    return History(len(objectives), converged, reason, {"objective": np.array(objectives)})
+    return History(len(objectives), has_converged(), reason, {"objective": np.array(objectives)})
 
 
 def als(problem: Problem, alpha: float | None, max_iter: int | None, tol: float) -> PointFit:
+    """The rows may be `Sharded`."""
     start = Start(problem, problem.maps)
     sweeps = ColumnSweeps(problem, start)
-    strength = best_strength(sweeps, problem) if alpha is None else start.strength(alpha)
-    sweeps.restart()
+    if alpha is not None:
+        strength = start.strength(alpha)
+    else:
+        strength = problem.start["strength"] if problem.start else best_strength(sweeps, problem)
+    if problem.start:
+        sweeps.go_on_from(problem.start["sweeps"])
+    else:
+        sweeps.restart()
     history = descend(sweeps, problem, strength, max_iter, tol)
-    alpha = start.alpha(strength) if alpha is None else alpha
-    return PointFit(problem.maps, alpha, sweeps.intercept, to_numpy(sweeps.weights), to_numpy(sweeps.factors), history)
+    alpha, state = start.alpha(strength) if alpha is None else alpha, {"strength": strength, "sweeps": sweeps.state()}
+    weights, factors = to_numpy(sweeps.weights), to_numpy(sweeps.factors)
+    return PointFit(problem.maps, alpha, sweeps.intercept, weights, factors, history, state)
+
+
+def _moments(weights: Array, values: Array, centre: float) -> tuple[Array, Array, Array]:
+    """About a centre near their mean, so that nothing cancels."""
+    weights, values = weights.astype(np.float64, copy=False), values - centre
+    return weights.sum(), weights @ values, weights @ values**2
+
+
+def _is_held(rows: Array, first: int, n_rows: int, stream: Stream) -> np.ndarray:
+    """One row at random of every five that follow each other, wherever the shards end."""
+    five, place = np.divmod(first + np.arange(len(rows)), 5)
+    chosen = (5 * stream.uniform((five[-1] + 1 - five[0],), start=first // 5)).astype(np.intp)
+    return (chosen[five - five[0]] == place) & (five < n_rows // 5)
+
+
+def _where(mask: np.ndarray, side: bool, weights: np.ndarray) -> np.ndarray:
+    return (mask == side) * weights

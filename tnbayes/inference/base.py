@@ -1,30 +1,46 @@
 """What an inference is given, and what it gives back. The target is standardised on both sides."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from tnbayes.backend import Array, Stream
+from tnbayes.backend import Array, Stream, move, require_memory, select
+from tnbayes.backend.shards import each
 from tnbayes.backend.threads import Workers
+from tnbayes.checkpoint import Checkpoint, State
 from tnbayes.features import FeatureMap
 from tnbayes.fitting import History
 
 
 @dataclass(frozen=True)
 class Problem:
+    """The three arrays may be `Sharded`, for the solvers that say so."""
+
     x: Array  # (N, P), in the user's units
     y: np.ndarray  # (N,), float64
     row_weights: np.ndarray  # (N,), positive, with mean 1
     maps: list[FeatureMap]  # fitted, one per column
     rank: int | None  # None leaves it to the inference
-    noise: float | str  # a known standard deviation, or "auto", "constant" or "varying"
+    noise: float | str  # a known standard deviation, or "auto", "constant", "varying" or "probit"
     dtype: np.dtype
     stream: Stream
     workers: Workers
     verbose: bool | None
+    start: State | None = None  # the `state` of an earlier fit with these maps, to go on from
+    checkpoint: Checkpoint = field(default_factory=Checkpoint)
+
+    def placed(self, work: float, n_bytes: float, cure: str) -> Array:
+        """The table on the device that suits a job, as for `backend.select`. Each shard chooses for itself."""
+        return each(_placed, self.x, work / len(self.x), n_bytes / len(self.x), cure)
+
+
+def _placed(x: Array, row_work: float, row_bytes: float, cure: str) -> Array:
+    xp = select(len(x) * row_work, x, n_bytes=len(x) * row_bytes)
+    require_memory(len(x) * row_bytes, xp, "This fit", cure)
+    return move(x, xp)
 
 
 class Fit(ABC):
@@ -36,6 +52,7 @@ class Fit(ABC):
     noise_std: float
     wild_rows: np.ndarray = np.zeros(0, np.intp)
     history: History
+    state: State  # where the solver stopped
     row_cost: int  # the multiply-adds of predicting one row
     row_size: int  # the values held meanwhile
 

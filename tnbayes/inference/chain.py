@@ -11,7 +11,6 @@ from tnbayes.backend import Array, move
 from tnbayes.backend.threads import Workers
 from tnbayes.features import FeatureMap
 from tnbayes.features.base import constant_weights
-from tnbayes.inference.design import Network
 from tnbayes.kernels import form
 
 N_LEVELS = 24  # of smoothness
@@ -43,6 +42,11 @@ class Chain:
     Component 0 is the intercept. For the others, factor `W[p, :, r]` is the constant 1 plus `shift[p, :, r]`, which is
     Gaussian with precision `Q_p(level[p] + offset[p, r]) / variance[p, r]`.
     """
+
+    STATE: tuple[str, ...] = (
+        *("shift", "variance", "offset", "column_scale", "level"),
+        *("weights", "weight_variance", "weight_scale"),
+    )
 
     def __init__(self, design: Any, priors: Priors, rank: int, workers: Workers, random: np.random.Generator) -> None:
         xp, n_columns = design.xp, len(priors.dims)
@@ -79,6 +83,10 @@ class Chain:
         self.offset = xp.concatenate([self.offset[:, kept], xp.zeros((n_columns, n_new), dtype=np.intp)], axis=1)
         self.weights = xp.concatenate([self.weights[with_intercept], xp.zeros(n_new)])
         self.weight_variance = xp.concatenate([self.weight_variance[kept], self.weight_scale * xp.ones(n_new)])
+        self.rebuild()
+
+    def rebuild(self) -> None:
+        """Make the network from the state."""
         self.network = self._network()
         for p, factor in enumerate([*self.factors, self.weights[None]]):
             self.network.set_factor(p, factor)
@@ -100,7 +108,7 @@ class Chain:
         return self.network.normal_equations(len(self.shift), y, row_precision)
 
     def _network(self) -> Any:
-        return Network(self.design, 1 + self.rank, self._workers, intercept=True)
+        return self.design.network(1 + self.rank, self._workers, intercept=True)
 
     def _solver(self, xp: ModuleType) -> ModuleType:
         """For the network's normal equations."""

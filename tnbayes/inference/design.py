@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from tnbayes.backend import Array, move
+from tnbayes.backend import Array, namespace
 from tnbayes.backend.threads import Workers
 from tnbayes.features import FeatureMap
 from tnbayes.kernels import form
@@ -19,10 +18,10 @@ _WORK_PER_SHARD = 2e7  # multiply-adds: with fewer, another thread gains nothing
 class Design:
     """What all chains share. After the P columns comes a constant one, whose factor is the components' weights."""
 
-    def __init__(self, x: Array, maps: Sequence[FeatureMap], xp: ModuleType, dtype: Any) -> None:
-        self.xp, self.dtype, self.n_rows = xp, dtype, len(x)
+    def __init__(self, x: Array, maps: Sequence[FeatureMap], dtype: Any) -> None:
+        self.xp, self.dtype, self.n_rows = (xp := namespace(x)), dtype, len(x)
         self.dims = [*(feature_map.dim_ for feature_map in maps), 1]
-        x, (slot, t) = move(x, xp), (xp.empty((len(x), len(self.dims)), dtype=kind) for kind in (np.int32, dtype))
+        slot, t = (xp.empty((len(x), len(self.dims)), dtype=kind) for kind in (np.int32, dtype))
         self.columns, orders, ends = [], [], [0]
         for p in range(len(self.dims)):
             if p < len(maps):
@@ -37,6 +36,13 @@ class Design:
         self.rows = Rows(slot, t, np.array(orders))
         self.slots = [slice(*pair) for pair in pairwise(ends)]
         self.ones = [xp.arange(n) % order == 0 for n, order in zip(np.diff(ends[:-1]).tolist(), orders, strict=False)]
+
+    def __sizeof__(self) -> int:
+        """Dask weighs this before it moves a shard."""
+        return self.rows.slot.nbytes + self.rows.t.nbytes + sum(column.rows.nbytes for column in self.columns)
+
+    def network(self, rank: int, workers: Workers, *, intercept: bool = False) -> "Network":
+        return Network(self, rank, workers, intercept=intercept)
 
     @staticmethod
     def bytes_needed(n_rows: int, maps: Sequence[FeatureMap], rank: int) -> float:
@@ -77,9 +83,9 @@ class Network:
         self._workers.map(lambda shard: self._kernel.values(self.design.rows, self._tables, shard, out), self._shards)
         return out
 
-    def components(self, index: Array) -> Array:
+    def components(self, positions: Array) -> Array:
         """Each component's value at some rows, padded with zeros."""
-        return components(self.design.rows, self._tables, index, range(len(self.design.dims)))
+        return components(self.design.rows, self._tables, positions, range(len(self.design.dims)))
 
     def normal_equations(self, p: int, y: Array, weights: Array, reach: int = 1) -> tuple[Array, Array]:
         """The band, at least `reach` blocks wide, and the right side, for a change to factor p."""

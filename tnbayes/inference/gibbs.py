@@ -2,26 +2,26 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from tnbayes import checks
-from tnbayes.backend import Array, move, namespace, to_numpy
-from tnbayes.backend.switch import for_sorting
+from tnbayes.backend import Array, namespace, to_numpy
 from tnbayes.features import FeatureMap, Spline
 from tnbayes.fitting import History, progress_bar
 from tnbayes.inference.base import Inference, Problem
 from tnbayes.inference.chain import Chain, Priors
-from tnbayes.inference.copies import merge_copies
+from tnbayes.inference.copies import without_copies
 from tnbayes.inference.design import Design
 from tnbayes.inference.ensemble import STAGES, Ensemble, Plan
 from tnbayes.inference.gibbs_fit import GibbsFit, diagnose
 from tnbayes.inference.probit import diagnose_classes
+from tnbayes.inference.sampler import Sampler
+from tnbayes.inference.sharded_design import design_of
 
 _FEW_VALUES = 25_000  # a table with fewer gets four chains
-_FEW_COPIES = 0.01  # a smaller share of the rows does no harm, and is not worth a second table in memory
+_COLUMN_BYTES, _FEWEST_DRAWS, _MOST_DRAWS = 10**6, 48, 200
 
 
 class Gibbs(Inference):
@@ -34,7 +34,7 @@ class Gibbs(Inference):
         max_iter: the most sweeps of a chain, warm-up included.
         tol: the chains have converged when the Monte Carlo error of the predicted mean is at most this share of the
             predictive standard deviation, in root mean square over 256 training rows.
-        n_draws: about how many draws are kept, over all chains.
+        n_draws: about how many draws are kept, over all chains. None is as many as take 1 MB a column, from 48 to 200.
     """
 
     _fit_type = GibbsFit
@@ -46,7 +46,7 @@ class Gibbs(Inference):
         warm_up: int = 100,
         max_iter: int = 1000,
         tol: float = 0.25,
-        n_draws: int = 200,
+        n_draws: int | None = None,
     ) -> None:
         self.n_chains = n_chains
         self.warm_up = warm_up
@@ -58,58 +58,59 @@ class Gibbs(Inference):
         return Spline()
 
     def run(self, problem: Problem) -> GibbsFit:
+        """The rows may be `Sharded`."""
         is_probit = problem.noise == "probit"
-        problem, merged_into = (problem, slice(None)) if is_probit else _without_copies(problem)
-        automatic = 4 if problem.x.size <= _FEW_VALUES else 2
+        problem, merged_into = (problem, None) if is_probit else without_copies(problem)
+        automatic = 4 if len(problem.x) * len(problem.maps) <= _FEW_VALUES else 2
         n_chains = automatic if self.n_chains is None else checks.integer("n_chains", self.n_chains)
         max_iter, tol = checks.integer("max_iter", self.max_iter, 10), checks.positive("tol", self.tol)
         warm_up = min(checks.integer("warm_up", self.warm_up, STAGES), max_iter // 2)
-        per_chain = max(4, checks.integer("n_draws", self.n_draws) // n_chains)
+        n_draws = _MOST_DRAWS if self.n_draws is None else checks.integer("n_draws", self.n_draws)
+        per_chain = max(4, n_draws // n_chains)
         with progress_bar(2 * warm_up * n_chains, "sweep", problem.verbose) as bar, np.errstate(all="ignore"):
             chains = Ensemble(problem, self._plan(problem, per_chain), n_chains, bar)
             chains.warm_up(warm_up // STAGES, max_iter // 2)
-            n_sweeps, sampled, thinning = warm_up, 0, max(1, warm_up // per_chain)
+            if not chains.n_sampled:
+                chains.n_sampled, chains.thinning = warm_up, max(1, warm_up // per_chain)
             while True:
-                chains.advance(n_sweeps, thinning)
-                sampled += n_sweeps
+                chains.advance()
                 traces = (diagnose_classes if is_probit else diagnose)(chains.samplers)
                 error = math.sqrt(np.mean(traces["monte_carlo_error"] ** 2))
-                if error <= tol or chains.done + sampled > max_iter:
+                if error <= tol or chains.n_sweeps + chains.n_sampled > max_iter:
                     break
-                n_sweeps = sampled
+                chains.n_sampled *= 2
                 if len(chains.samplers[0].draws) >= per_chain:
-                    thinning *= 2
+                    chains.thinning *= 2
                     for sampler in chains.samplers:
                         sampler.draws = sampler.draws[1::2]
+        problem.checkpoint.offer(chains.progress, is_last=True)
         reason = f"The Monte Carlo error of the predicted mean is {error:.2f} of the predictive spread."
         if error > tol:
-            reason += f" That is above tol={tol:g}, after {chains.done} sweeps. Raise max_iter or tol."
+            reason += f" That is above tol={tol:g}, after {chains.n_sweeps} sweeps. Raise max_iter or tol."
         squares = np.array([to_numpy(chains.xp.stack(sampler.errors)) for sampler in chains.samplers])
-        history = History(chains.done, error <= tol, reason, {**traces, "squared_error": chains.scale**2 * squares})
-        fit = self._fit_type(chains.samplers, problem, chains.bins, chains.centre, chains.scale, history)
-        fit.wild_rows = np.flatnonzero(to_numpy(chains.samplers[0].counted)[merged_into] == 0)
+        traces["squared_error"] = chains.target.scale**2 * squares
+        n_kept = per_chain if self.n_draws else _within_budget(chains.samplers, problem, per_chain)
+        fit = self._fit_type(chains, problem, n_kept, History(chains.n_sweeps, error <= tol, reason, traces))
+        wild = chains.verdicts.wild
+        fit.wild_rows = wild if merged_into is None else np.flatnonzero(np.isin(merged_into, wild))
         return fit
 
     def _plan(self, problem: Problem, n_draws: int) -> Plan:
-        (n_rows, n_columns), maps, dims = problem.x.shape, problem.maps, [m.dim_ for m in problem.maps]
+        n_rows, n_columns, maps, dims = len(problem.x), len(problem.maps), problem.maps, [m.dim_ for m in problem.maps]
         # With the intercept, these ranks fill whole vectors. A table that may need more than 31 starts lower, to
         # learn what a doubling gains.
         largest = problem.rank or max(31, math.isqrt(n_rows) // 2)
         rank = problem.rank or (31 if largest < 63 else 15)
 
         def build(x: Array) -> Callable[..., Chain]:
-            return partial(Chain, Design(x, maps, namespace(x), problem.dtype), Priors(maps, namespace(x)))
+            return partial(Chain, design_of(x, maps, problem.dtype), Priors(maps, namespace(x)))
 
         work = rank**2 * (n_rows + 3 * rank * float(np.mean(dims))), n_rows * n_columns * rank**2
         n_bytes = Design.bytes_needed(n_rows, maps, rank) + 24 * n_draws * n_columns * max(dims) * rank
         return Plan(rank, largest, *work, n_bytes, "Lower the rank, the features' dim or n_draws.", build)
 
 
-def _without_copies(problem: Problem) -> tuple[Problem, np.ndarray | slice]:
-    """The problem with copies merged into one row of their summed weight, and each row's place in it."""
-    sources = merge_copies(for_sorting(problem.x), problem.y)
-    if np.mean(sources != np.arange(len(sources))) < _FEW_COPIES:
-        return problem, slice(None)
-    kept, place = np.unique(sources, return_inverse=True)
-    x, weights = problem.x[move(kept, namespace(problem.x))], np.bincount(place, problem.row_weights)
-    return replace(problem, x=x, y=problem.y[kept], row_weights=weights / weights.mean()), place
+def _within_budget(samplers: list[Sampler], problem: Problem, most: int) -> int:
+    """How many draws each chain may leave."""
+    n_bytes = len(samplers) * problem.dtype.itemsize * max(sampler.chain.shift[:, :, 1:].size for sampler in samplers)
+    return min(most, max(_COLUMN_BYTES * len(problem.maps) // n_bytes, 4, _FEWEST_DRAWS // len(samplers)))

@@ -1,20 +1,22 @@
 """What is kept of the chains, and predicting from it."""
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from tnbayes.backend import Array, Stream, move, namespace, row_blocks, to_numpy
+from tnbayes.backend.shards import each, total
 from tnbayes.features.base import windows
 from tnbayes.fitting import History
 from tnbayes.inference.base import Fit, Problem
-from tnbayes.inference.bins import Bins
 from tnbayes.inference.diagnostics import effective_sample_size, r_hat
-from tnbayes.inference.noise import VaryingNoise
+from tnbayes.inference.ensemble import Ensemble
 from tnbayes.inference.noise_shape import NoiseShape
 from tnbayes.inference.sampler import Sampler
+from tnbayes.inference.varying_noise import VaryingNoise
 from tnbayes.kernels import form
 
 _DOUBT = 0.3  # where a chain's variance of f is this share of the target's, its weight in the pool is halved
@@ -38,21 +40,27 @@ class GibbsFit(Fit):
     can run away in one chain and ruin the pooled mean.
     """
 
-    def __init__(
-        self,
-        samplers: Sequence[Sampler],
-        problem: Problem,
-        bins: Bins | None,
-        centre: float,
-        scale: float,
-        history: History,
-    ) -> None:
-        self.history, self.maps, self._bins, self._scale = history, problem.maps, bins, scale
-        self._keep([draw.state for sampler in samplers for draw in sampler.draws], problem.dtype, centre)
-        self._noises = [_unbiased_noise(sampler).scaled(scale) for sampler in samplers]
+    def __init__(self, chains: Ensemble, problem: Problem, n_kept: int, history: History) -> None:
+        """Each chain leaves up to `n_kept` draws."""
+        samplers, target, x = chains.samplers, chains.target, problem.x
+        self.history, self.maps, self._bins, self._scale = history, problem.maps, chains.bins, target.scale
+        kept = np.unique(np.linspace(len(samplers[0].draws) - 1, 0, n_kept).round().astype(int))
+        self._keep([sampler.draws[i].state for sampler in samplers for i in kept], problem.dtype, target.centre)
+        self._noises = [_noise_shape(sampler) for sampler in samplers]
+        if self._bins:
+            rows = samplers[0].rows
+            residuals = each(self._mean_residuals, x, rows.y, target.centre)
+            for c in (c for c, noise in enumerate(self._noises) if noise.log_factors is not None):
+                own = each(operator.getitem, residuals, c)
+                self._noises[c] = self._noises[c].unbiased_by_bin(own, rows.counted, rows.bins)
+        self._noises = [noise.scaled(target.scale) for noise in self._noises]
         self.rank = problem.rank or max(1, min(_material_rank(sampler) for sampler in samplers))
         self.noise_std = math.sqrt(np.mean([noise.mean_variance for noise in self._noises]))
-        self._tilt = self._pooling_bias(problem.x[:: max(1, len(problem.x) // _BIAS_ROWS)])
+        self._tilt = 0.0
+        if problem.noise != "probit":
+            bias, count = total(self._pooling_bias, x, max(1, len(x) // _BIAS_ROWS))
+            self._tilt = float(bias / count)
+        self.state = chains.state()
 
     def _keep(self, states: list[tuple[Array, ...]], dtype: np.dtype, centre: float) -> None:
         """Set the posterior, and what it costs to predict from it."""
@@ -105,17 +113,27 @@ class GibbsFit(Fit):
         draws += constant * (intercepts + skew)
         return draws.mean(), draws.var(ddof=1), draws
 
-    def _pooling_bias(self, x: Array) -> float:
-        """How far the pool's mean lies from the chains' plain average, which has no bias, over some training rows.
+    def _pooling_bias(self, x: Array, step: int) -> tuple[float, int]:
+        """How far the pool's mean lies from the chains' plain average, which has no bias: a sum, over how many rows.
 
         On skewed targets, the chain that predicts more tends to be less sure, and so to get less weight.
         """
-        bias = 0.0
+        bias, x = 0.0, x[::step]
         for rows in row_blocks(len(x), self.row_size, namespace(x)):
             parts = self._parts(x[rows])
             weights, means, _ = self._pool(parts)
             bias += float((weights * means).sum() - sum(mean.sum() for mean, _, _ in parts) / len(parts))
-        return bias / len(x)
+        return bias, len(x)
+
+    def _mean_residuals(self, x: Array, y: Array, centre: float) -> Array:
+        """Of each chain's mean f, in the robust units of y: (chains, n)."""
+        xp = namespace(y)
+        means = xp.empty((len(self._noises), len(y)))
+        for rows in row_blocks(len(y), self.row_size, xp):
+            means[:, rows] = (
+                self._values(move(x[rows], xp)).reshape(rows.stop - rows.start, len(means), -1).mean(axis=2).T
+            )
+        return y - (means - centre) / self._scale
 
     def _functions(self, x: Array) -> tuple[Array, tuple[Array, ...]]:
         """The regression function, (n, chains, draws), with the noise's mean; and each chain's noise scale."""
@@ -159,13 +177,6 @@ def _probe(sampler: Sampler) -> np.ndarray:
 def _noise_shape(sampler: Sampler) -> NoiseShape:
     xp, summaries = sampler.chain.design.xp, [draw.noise for draw in sampler.draws]
     return sampler.noise.shape(*(to_numpy(xp.stack(part)) for part in zip(*summaries, strict=True)))
-
-
-def _unbiased_noise(sampler: Sampler) -> NoiseShape:
-    shape = _noise_shape(sampler)
-    if not isinstance(sampler.noise, VaryingNoise):
-        return shape
-    return shape.unbiased_by_bin(sampler.mean_residual, sampler.counted, sampler.noise.bins)
 
 
 def _material_rank(sampler: Sampler) -> int:

@@ -7,6 +7,7 @@ import numpy as np
 
 from tnbayes.backend import Array, move, namespace, to_numpy
 from tnbayes.backend.linalg import group_sums
+from tnbayes.backend.shards import each, total
 
 _SIGNIFICANT = 3.5  # standard errors
 
@@ -58,14 +59,24 @@ class NoiseShape(NamedTuple):
         One skew cannot serve everywhere: that of a rate, for instance, changes its direction at a half.
         """
         assert self.log_factors is not None
-        shifts, residual = np.zeros(self.log_factors.shape), residual - self.at(residual, bins)[0]
-        xp = namespace(residual)
-        for _ in range(2):
-            for table, column in zip(shifts, bins, strict=True):
-                residual += move(table, xp)[column]
-                terms = row_weights, row_weights * residual, (row_weights * residual) ** 2
-                sizes, sums, squares = (to_numpy(group_sums(column, term, len(table))) for term in terms)
-                table[:] = np.where(np.abs(sums) > _SIGNIFICANT * np.sqrt(squares), sums / (sizes + 1e-300), 0)
-                residual -= move(table, xp)[column]
-        shifts[0] += float(row_weights @ residual / row_weights.sum())
+        shifts, residual = np.zeros(self.log_factors.shape), each(self._less_its_mean, residual, bins)
+        for p in [*range(len(shifts))] * 2:
+            sizes, sums, squares = to_numpy(total(_sums_by_bin, residual, row_weights, bins, p, shifts[p]))
+            shift = np.where(np.abs(sums) > _SIGNIFICANT * np.sqrt(squares), sums / (sizes + 1e-300), 0)
+            residual, shifts[p] = each(_shifted, residual, bins, p, shifts[p] - shift), shift
+        shifts[0] += (sums - sizes * shift).sum() / sizes.sum()
         return self._replace(shifts=shifts)
+
+    def _less_its_mean(self, residual: Array, bins: Array) -> Array:
+        return residual - self.at(residual, bins)[0]
+
+
+def _shifted(residual: Array, bins: Array, p: int, shift: np.ndarray) -> Array:
+    return residual + move(shift, namespace(residual))[bins[p]]
+
+
+def _sums_by_bin(residual: Array, row_weights: Array, bins: Array, p: int, shift: np.ndarray) -> Array:
+    weighted = row_weights * _shifted(residual, bins, p, shift)
+    return namespace(bins).stack(
+        [group_sums(bins[p], term, len(shift)) for term in (row_weights, weighted, weighted**2)]
+    )

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tnbayes.backend import Array, move, namespace, require_memory
+from tnbayes.checkpoint import State
 from tnbayes.features import FeatureMap
 from tnbayes.features.base import constant_weights, windows
 from tnbayes.fitting import History
@@ -27,6 +28,7 @@ class PointFit:
     weights: np.ndarray  # (R,)
     factors: np.ndarray  # (P, d, R)
     history: History
+    state: State  # where the solver stopped
 
     def __post_init__(self) -> None:
         self.dims = [feature_map.dim_ for feature_map in self.maps]

@@ -5,36 +5,52 @@ Given a latent response `f + LATENT_STD * noise` whose sign is the class, the mo
 """
 
 import math
+import operator
 from collections.abc import Sequence
 
 import numpy as np
 from scipy.special import ndtr
 
 from tnbayes.backend import Array, Stream, namespace, scipy_module, to_numpy
+from tnbayes.backend.shards import each, first_rows
 from tnbayes.inference.diagnostics import effective_sample_size, r_hat
-from tnbayes.inference.noise import ConstantNoise
+from tnbayes.inference.noise import ConstantNoise, Targets
 from tnbayes.inference.sampler import Sampler
 
 LATENT_STD = 0.3  # the priors suit an f of about unit size, which then reaches a probability of 0.999
 
 
 class ProbitNoise(ConstantNoise):
-    """Its `update` redraws `latent` in place. A sampler takes that array as its target.
+    """The targets are -1 and 1, and `update` redraws the response.
 
     A row of weight w stands for w copies, so its response gets the mean and the variance of the average of theirs.
     That is exact at w = 1.
     """
 
-    def __init__(self, row_weights: Array, signs: Array) -> None:
-        super().__init__(row_weights, LATENT_STD**2)
-        self._signs, self.latent = signs, LATENT_STD * signs
+    def __init__(self, rows: Targets) -> None:
+        super().__init__(rows, LATENT_STD**2, is_known=True)
+        self.response = each(operator.mul, rows.y, LATENT_STD)
 
-    def update(self, residual: Array, random: np.random.Generator, stream: Stream) -> None:
-        xp, f = namespace(residual), self.latent - residual
-        lower = -self._signs * f / LATENT_STD
-        mean = math.sqrt(2 / math.pi) / scipy_module("special", xp).erfcx(lower / math.sqrt(2))
-        noise = mean + (stream.truncated_normal(lower) - mean) / xp.sqrt(self.row_weights)
-        self.latent[...] = f + LATENT_STD * self._signs * noise
+    def residual(self, y: Array, f: Array) -> Array:
+        return each(_from_expected_sign, y, f)
+
+    def update(self, rows: Targets, f: Array, residual: Array, stream: Stream) -> None:
+        self.response = each(_draw_response, f, rows.y, rows.weights, stream, first_rows(f))
+
+
+def inverse_mills_ratio(lower: Array) -> Array:
+    """The mean of a standard normal value above a bound."""
+    return math.sqrt(2 / math.pi) / scipy_module("special", namespace(lower)).erfcx(lower / math.sqrt(2))
+
+
+def _from_expected_sign(signs: Array, f: Array) -> Array:
+    return signs - scipy_module("special", namespace(f)).erf(f / (LATENT_STD * math.sqrt(2)))
+
+
+def _draw_response(f: Array, signs: Array, weights: Array, stream: Stream, first: int) -> Array:
+    xp, lower = namespace(f), -signs * f / LATENT_STD
+    mean = inverse_mills_ratio(lower)
+    return f + LATENT_STD * signs * (mean + (stream.truncated_normal(lower, start=first) - mean) / xp.sqrt(weights))
 
 
 def diagnose_classes(samplers: Sequence[Sampler]) -> dict[str, np.ndarray]:

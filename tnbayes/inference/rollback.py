@@ -6,7 +6,8 @@ One row that is extreme in several columns can have a gradient that throws every
 from collections import deque
 from typing import Any
 
-from tnbayes.backend import Array
+from tnbayes.backend import Array, namespace
+from tnbayes.checkpoint import State, restored, stored
 
 _LEAST_SHARE = 2.0**-8
 
@@ -25,12 +26,24 @@ class Rollback:
         """Call this before each round, with whatever else `restore` should return."""
         self._kept.append(([array.copy() for array in self._arrays], values))
 
+    def state(self) -> State:
+        return stored({"arrays": self._arrays, "kept": list(self._kept), "rate_share": self.rate_share})
+
+    def go_on_from(self, state: State) -> None:
+        xp = namespace(*self._arrays)
+        self._set(restored(state["arrays"], xp))
+        self._kept.extend(restored(state["kept"], xp))
+        self.rate_share = state["rate_share"]
+
+    def _set(self, copies: list[Array]) -> None:
+        for array, copy in zip(self._arrays, copies, strict=True):
+            array[...] = copy
+
     def restore(self) -> Any:
         if self.rate_share < _LEAST_SHARE:
             raise FloatingPointError("The fit diverged. Lower learning_rate, or use a bounded feature map.")
         copies, values = self._kept[0]
-        for array, copy in zip(self._arrays, copies, strict=True):
-            array[...] = copy
+        self._set(copies)
         self._kept.clear()
         self.rate_share /= 2
         return values

@@ -1,17 +1,19 @@
 """The course of a mini-batch optimisation: its batches, its learning rate, and when it stops."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from tnbayes.backend import Stream
+from tnbayes.checkpoint import State, restore, state_of
 from tnbayes.fitting import History, progress_bar
+from tnbayes.inference.base import Problem
 from tnbayes.kernels.formulas import adam_rates
 
 _DEFAULT_STEPS, _DEFAULT_EPOCHS = 300_000, 20  # with max_iter=None, the limit is the larger of the two
 _WARM_UP_STEPS, ROUND_STEPS = 3000, 200
+_COURSE = "_end", "_steps", "_converged", "_epochs", "_queue", "scores", "n_tried"
 
 
 def rate_share(n_columns: int) -> float:
@@ -25,39 +27,52 @@ class Schedule:
 
     The climb ends when the score over its latest fifth is less than `tol` above that over the fifth before. The
     cool-down takes the last quarter of all steps; if the limit of `max_iter` forces it, the fit has not converged.
-    Iterate for each round's batches and rates, and append its score to `scores`. A round without one is run again.
+
+    Attributes:
+        resumed: the solver's state in the problem's checkpoint, if that has one.
+        n_tried: the steps so far, with those that were run again.
     """
 
-    n_rows: int
+    problem: Problem
     batch_size: int
     learning_rate: float
     max_iter: int | None
     tol: float
-    stream: Stream
-    verbose: bool | None
 
     def __post_init__(self) -> None:
+        self.n_rows, self.n_tried, self.resumed = len(self.problem.x), 0, None
         limit = -(-(self.max_iter or _DEFAULT_EPOCHS) * self.n_rows // self.batch_size)
         self._end = limit if self.max_iter else max(limit, _DEFAULT_STEPS)
         self._round = max(1, min(ROUND_STEPS, self._end // 100))
-        self._warm_up, self._steps, self._converged = min(_WARM_UP_STEPS, self._end // 4), 0, False
+        self._warm_up = 0 if self.problem.start else min(_WARM_UP_STEPS, self._end // 4)
+        self._steps, self._converged = 0, False
         self._epochs: list[float] = []
         self.scores: list[float] = []
-        self._generator, self._queue = self.stream.host(), np.empty(0, np.intp)
+        self._generator, self._queue = self.problem.stream.at(purpose=1).host(), np.empty(0, np.intp)
+        if progress := self.problem.checkpoint.state:
+            restore(self, progress["course"], np)
+            self._generator.bit_generator.state, self.resumed = progress["generator"], progress["solver"]
 
     @property
     def warmth(self) -> float:
         """From 0 to 1 over the warm-up, and 1 after it."""
         return min(1.0, (self._steps + 1) / (self._warm_up + 1))
 
-    def __iter__(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        with progress_bar(self.max_iter, "epoch", self.verbose) as bar:
+    def rounds(self, solver_state: Callable[[], State]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each round's batches and rates. Append its score to `scores`: a round without one is run again."""
+
+        def progress() -> State:
+            course, generator = state_of(self, _COURSE), self._generator.bit_generator.state
+            return {"course": course, "generator": generator, "solver": solver_state()}
+
+        with progress_bar(self.max_iter, "epoch", self.problem.verbose) as bar:
             while self._steps < self._end:
                 n_steps = min(self._round, self._end - self._steps)
                 self.shuffle()
                 rows, self._queue = np.split(self._queue, [n_steps * self.batch_size])
                 cooling = np.minimum(1, 4 * (1 - (self._steps + np.arange(n_steps)) / self._end))
                 yield rows.reshape(n_steps, -1), cooling * adam_rates(self.learning_rate, self._steps, n_steps)
+                self.n_tried += n_steps
                 if len(self.scores) == len(self._epochs):
                     continue
                 self._steps += n_steps
@@ -65,6 +80,8 @@ class Schedule:
                 bar.update(int(self._epochs[-1]) - bar.n)
                 if not self._converged and 4 * self._steps <= 3 * self._end and self._has_levelled():
                     self._converged, self._end = True, self._steps * 4 // 3
+                self.problem.checkpoint.offer(progress)
+        self.problem.checkpoint.offer(progress, is_last=True)
 
     def shuffle(self) -> None:
         """Have the next round's rows ready. Called while a GPU works on the present round, it costs nothing.

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from tnbayes.backend import move, require_memory, select
+from tnbayes.checkpoint import State, stored
 from tnbayes.features.base import evaluate
 from tnbayes.inference.als import ColumnSweeps, best_strength
 from tnbayes.inference.base import Problem
@@ -23,18 +24,27 @@ def sgd(problem: Problem, alpha: float | None, max_iter: int | None, tol: float)
     xp = select(2 * math.prod(shape) * batch_size * _BURST, problem.x)
     n_bytes = dtype.itemsize * shape[0] * (n_rows * shape[1] + 8 * batch_size * shape[2])
     require_memory(n_bytes, xp, "This fit", "Use solver='als', which does not hold the features.")
-    strength = best_strength(ColumnSweeps(problem, start), problem) if alpha is None else start.strength(alpha)
-    rate = _LEARNING_RATE * rate_share(shape[0])
-    schedule = Schedule(n_rows, batch_size, rate, max_iter, 10 * tol, problem.stream.at(purpose=1), problem.verbose)
+    if alpha is not None:
+        strength = start.strength(alpha)
+    else:
+        strength = problem.start["strength"] if problem.start else best_strength(ColumnSweeps(problem, start), problem)
+    schedule = Schedule(problem, batch_size, _LEARNING_RATE * rate_share(shape[0]), max_iter, 10 * tol)
     q = Parameters.zeros(shape, None, dtype)
     q.shift[...], q.weights[...], q.log_variance[...] = start.shift / 3, start.weights, -30
-    q = q.like(move(q.flat, xp))
+    earlier = schedule.resumed or problem.start
+    q = q.like(move(earlier["flat"].astype(dtype) if earlier else q.flat, xp))
     y, row_weights, constant = (move(array, xp, dtype) for array in (problem.y, problem.row_weights, start.constant))
     data = Objective(evaluate(problem.maps, move(problem.x, xp), dtype), y, row_weights, constant, constant, 1.0, 0.0)
     steps, sizes = make_steps(q, shape, batch_size, None, problem.workers), move(start.sizes, xp)[:, None, None]
     push, objectives, ones = q.like(steps.added_gradient), [], xp.ones((1, shape[2], shape[2]))
+    if schedule.resumed:
+        steps.moments[...], objectives = move(schedule.resumed["moments"], xp), list(schedule.resumed["objectives"])
+
+    def progress() -> State:
+        return stored({"flat": q.flat, "moments": steps.moments, "objectives": objectives})
+
     with np.errstate(all="ignore"):
-        for batches, rates in schedule:
+        for batches, rates in schedule.rounds(progress):
             error = 0.0
             for first in range(0, len(rates), _BURST):
                 factors = constant[:, :, None] + q.shift
@@ -49,4 +59,5 @@ def sgd(problem: Problem, alpha: float | None, max_iter: int | None, tol: float)
     q = q.like(move(q.flat, np, np.float64))
     history = schedule.history("objective", objective=np.array(objectives))
     alpha, factors = start.alpha(strength) if alpha is None else alpha, start.constant[:, :, None] + q.shift
-    return PointFit(problem.maps, alpha, float(q.intercept[0]), q.weights, factors, history)
+    state = {"strength": strength, "flat": q.flat}
+    return PointFit(problem.maps, alpha, float(q.intercept[0]), q.weights, factors, history, state)

@@ -13,7 +13,8 @@ from typing import cast
 
 import numpy as np
 
-from tnbayes.backend import Array, move, namespace, require_memory, select, to_numpy
+from tnbayes.backend import Array, move, namespace, to_numpy
+from tnbayes.checkpoint import State
 from tnbayes.features.candidates import Candidates
 from tnbayes.fitting import History
 from tnbayes.inference.als import DAMPING, Sweeps, best_strength, descend
@@ -35,6 +36,7 @@ class SharedFit:
     weights: np.ndarray  # (R,)
     factors: np.ndarray  # (modes, d, R)
     history: History
+    state: State  # where the solver stopped
 
     def __post_init__(self) -> None:
         self.dims = [column.dim_ for column in self.columns for _ in range(column.n_modes)]
@@ -49,14 +51,15 @@ class SharedFit:
 class SharedSweeps(Sweeps):
     """One factor for each mode, and then lambda, unless `penalty` is None."""
 
+    STATE = *Sweeps.STATE, "_on_tensor"
+
     def __init__(self, problem: Problem, start: Start, penalty: Penalty | None) -> None:
         columns, n_rows, rank = cast(list[Candidates], problem.maps), len(problem.x), len(start.weights)
         n_bytes = SharedDesign.bytes_needed(n_rows, columns, rank, problem.dtype)
-        xp = select(GPU_SHARE * n_rows * len(start.dims) * row_work(columns, rank), problem.x, n_bytes=n_bytes)
-        require_memory(n_bytes, xp, "This fit", CURE)
-        self.design = design = SharedDesign(problem.x, columns, xp, problem.dtype)
+        x = problem.placed(GPU_SHARE * n_rows * len(start.dims) * row_work(columns, rank), n_bytes, CURE)
+        self.design = design = SharedDesign(x, columns, xp := namespace(x), problem.dtype)
         self.penalty, self.intercept = penalty, float(problem.row_weights @ problem.y) / n_rows
-        self._y = move(problem.y - self.intercept, xp, problem.dtype)
+        self.y = move(problem.y - self.intercept, xp, problem.dtype)
         self._banded, self._damping = form("banded", xp), xp.full((1, 2 * max(start.dims) * rank, 1, 1), DAMPING)
         super().__init__(start, SharedNetwork(design, rank, problem.workers), xp, design.wide)
 
@@ -64,13 +67,20 @@ class SharedSweeps(Sweeps):
         super().restart()
         self.set_lambdas(np.full(self.design.n_candidates, self.design.n_candidates**-0.5))
 
+    def state(self) -> State:
+        return super().state() | {"lambdas": self.lambdas.copy()}
+
+    def go_on_from(self, state: State) -> None:
+        super().go_on_from(state)
+        self.set_lambdas(state["lambdas"].copy())
+
     def set_lambdas(self, lambdas: np.ndarray) -> None:
         self.lambdas = lambdas
         self._network.set_lambdas(move(lambdas, self.xp))
 
     def _change(self, p: int, factor: Array, ridge: Array, row_weights: Array) -> Array:
         """A complex system is solved as the real one for the conjugate of the factor, which is twice its size."""
-        xp, rank, (matrix, right) = self.xp, len(ridge), self._network.gram(p, self._y, row_weights)
+        xp, rank, (matrix, right) = self.xp, len(ridge), self._network.gram(p, self.y, row_weights)
         if is_complex := factor.dtype.kind == "c":
             matrix = matrix.view(factor.dtype)
             matrix = matrix[::2] - 1j * matrix[1::2]  # A^H A
@@ -86,7 +96,7 @@ class SharedSweeps(Sweeps):
         return change.view(factor.dtype).conj().reshape(factor.shape)
 
     def _finish(self, penalty: Array, row_weights: Array) -> float:
-        xp, y = self.xp, self._y.astype(np.float64)
+        xp, y = self.xp, self.y.astype(np.float64)
         values = self._network.candidate_values(self.weights)
         # Around the present lambda, so that a small residual keeps its digits.
         both = xp.concatenate([values, (y - values @ move(self.lambdas, xp))[:, None]], axis=1)
@@ -106,8 +116,8 @@ class SharedSweeps(Sweeps):
         self._fitted = values.real, lambdas
         return objective
 
-    def squares(self) -> Array:
-        return (self._y - self._fitted[0] @ move(self._fitted[1], self.xp)) ** 2
+    def residual(self) -> Array:
+        return self.y - self._fitted[0] @ move(self._fitted[1], self.xp)
 
     def change_penalty(self, penalty: Penalty, strength: float) -> float:
         """Go over from a lambda of unit norm to another penalty. Returns the strength under which f stays as it is.
@@ -142,14 +152,18 @@ def shared_als(
     columns = cast(list[Candidates], problem.maps)
     start = _start(problem, columns)
     sweeps = SharedSweeps(problem, start, penalty)
+    if problem.start:
+        sweeps.go_on_from(problem.start["sweeps"])
     if alpha is not None:
         strength = start.strength(alpha)
+    elif problem.start:
+        strength = problem.start["strength"]
     elif penalty is None or penalty.kind == "unit_norm":
         strength = best_strength(sweeps, problem)
     else:  # only with the scale of lambda held does one number measure the penalty on f
         sweeps.penalty = penalty._replace(kind="unit_norm")
         strength = best_strength(sweeps, problem)
-        descend(sweeps, problem, strength, max_iter, tol)
+        descend(sweeps, replace(problem, checkpoint=problem.checkpoint.part("unit norm")), strength, max_iter, tol)
         strength = sweeps.change_penalty(penalty, strength)
     history = descend(sweeps, problem, strength, max_iter, tol)
     if not sweeps.lambdas.any() and problem.y.any():
@@ -157,4 +171,5 @@ def shared_als(
         history = replace(history, converged=False, stop_reason=reason)
     alpha = start.alpha(strength) if alpha is None else alpha
     weights, factors = to_numpy(sweeps.weights), to_numpy(sweeps.factors)
-    return SharedFit(columns, alpha, sweeps.intercept, sweeps.lambdas, weights, factors, history)
+    state = {"strength": strength, "sweeps": sweeps.state()}
+    return SharedFit(columns, alpha, sweeps.intercept, sweeps.lambdas, weights, factors, history, state)

@@ -72,6 +72,8 @@ class _RealNetwork(SharedNetwork):
 
 
 class SharedChain(Chain):
+    STATE = *Chain.STATE, "lambdas"
+
     def __init__(
         self, design: SharedDesign, priors: Priors, rank: int, workers: Workers, random: np.random.Generator
     ) -> None:

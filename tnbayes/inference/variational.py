@@ -7,6 +7,7 @@ import numpy as np
 
 from tnbayes import checks
 from tnbayes.backend import Array, move, namespace, require_memory, select, to_numpy
+from tnbayes.checkpoint import State
 from tnbayes.distributions import IndependentNormal, TensorNormal
 from tnbayes.features import FeatureMap, Polynomial
 from tnbayes.features.base import constant_weights, evaluate
@@ -15,7 +16,8 @@ from tnbayes.inference.base import Inference, Problem
 from tnbayes.inference.rollback import Rollback
 from tnbayes.inference.schedule import ROUND_STEPS, Schedule, rate_share
 from tnbayes.inference.variational_fit import VariationalFit
-from tnbayes.kernels.elbo import Objective, Parameters, make_steps
+from tnbayes.inference.variational_terms import GaussianTerm, ProbitTerm
+from tnbayes.kernels.elbo import Parameters, make_steps
 from tnbayes.tensor import CPTensor
 
 _AUTO_RANK = 10
@@ -62,16 +64,14 @@ class _Variational(Inference):
         shape = (n_columns, dim, rank := problem.rank or _AUTO_RANK)
         batch_size = min(checks.integer("batch_size", self.batch_size), n_rows)
         schedule = Schedule(
-            n_rows,
+            problem,
             batch_size,
             checks.positive("learning_rate", self.learning_rate),
             None if self.max_iter is None else checks.integer("max_iter", self.max_iter),
             checks.positive("tol", self.tol, or_zero=True),
-            problem.stream.at(purpose=1),
-            problem.verbose,
         )
         is_sampled = checks.choice("gradient", self.gradient, ("exact", "sampled")) == "sampled"
-        whiten = checks.flag("whiten", self.whiten)
+        whiten = checks.flag("whiten", self.whiten) and not problem.start  # an earlier fit's maps are final
         prior_scale = None if self.prior_scale is None else checks.positive("prior_scale", self.prior_scale)
         n_values = n_rows * n_columns * dim + n_columns * rank * (24 * dim + 8 * batch_size)
         work, n_bytes = math.prod(shape) * (2 * batch_size + 100), n_values * dtype.itemsize
@@ -82,42 +82,55 @@ class _Variational(Inference):
         start = self._start(shape, 0.1 / math.sqrt(n_columns), problem.stream.host())
         start.weights[:] = (-1.0) ** np.arange(rank) / math.sqrt(rank)
         start.intercept[:] = -start.weights.sum()
-        q = start.like(move(start.flat, xp, dtype))
+        if problem.start and len(problem.start["flat"]) != len(start.flat):
+            raise ValueError("warm_start needs the mean_rank of the earlier fit.")
+        q = start.like(move((problem.start["flat"] if problem.start else start.flat).astype(dtype), xp))
         maps = [whitened(m, x) for m, x in zip(problem.maps, problem.x.T, strict=True)] if whiten else problem.maps
         features, prior_mean = evaluate(maps, move(problem.x, xp), dtype), constant_weights(maps)
-        y, row_weights, centre = (move(array, xp, dtype) for array in (problem.y, problem.row_weights, prior_mean))
-        steps = make_steps(q, shape, batch_size, problem.stream.at(purpose=2) if is_sampled else None, problem.workers)
+        centre = move(prior_mean, xp, dtype)
+        term = (ProbitTerm if problem.noise == "probit" else GaussianTerm)(problem, features, centre)
+        stream = problem.stream.at(purpose=2, step=schedule.n_tried) if is_sampled else None
+        steps = make_steps(q, shape, batch_size, stream, problem.workers)
 
         prior_variance = xp.full(shape[:2], prior_scale**2 if prior_scale else 0.3 / n_columns)
-        noise_variance = 0.1 if isinstance(problem.noise, str) else max(problem.noise**2, _LEAST_VARIANCE)
         errors, rollback = list[float](), Rollback(q.flat, steps.moments)
+        if earlier := schedule.resumed or problem.start:
+            prior_variance = prior_variance if prior_scale else move(earlier["prior_variance"], xp)
+            term.learn(earlier["noise_variance"])
+        if schedule.resumed:
+            rollback.go_on_from(schedule.resumed["rollback"])
+            errors += schedule.resumed["errors"]
+
+        def variances() -> State:
+            return {"prior_variance": to_numpy(prior_variance), "noise_variance": term.variance}
+
         with np.errstate(all="ignore"):  # a divergence is taken back
-            for batches, rates in schedule:
-                rollback.keep(prior_variance, noise_variance)
-                kl_weight = _FIRST_KL_WEIGHT ** (1 - schedule.warmth) / n_rows
-                precision = (1 / prior_variance).astype(dtype)
-                objective = Objective(features, y, row_weights, centre, precision, 1 / noise_variance, kl_weight)
-                error = steps(objective, batches, rates * (rate_share(n_columns) * rollback.rate_share)) / batches.size
+            for batches, rates in schedule.rounds(
+                lambda: variances() | {"rollback": rollback.state(), "errors": [*errors]}
+            ):
+                rollback.keep(prior_variance, term.variance)
+                kl_weight, precision = _FIRST_KL_WEIGHT ** (1 - schedule.warmth) / n_rows, 1 / prior_variance
+                objective = term.objective(q, batches, precision.astype(dtype), kl_weight)
+                squares = steps(objective, batches, rates * (rate_share(n_columns) * rollback.rate_share))
                 learns = prior_scale is None and schedule.warmth == 1  # earlier, it would shrink around the start
                 prior_variance, kl = _prior_and_kl(q, prior_variance, learns)
                 schedule.shuffle()
-                error, kl = to_numpy(xp.stack([error, kl])).tolist()
+                error, kl = to_numpy(xp.stack([term.error(squares / batches.size), kl])).tolist()
                 if _has_diverged(error if math.isfinite(kl) else math.nan, errors, problem, batches):
-                    prior_variance, noise_variance = rollback.restore()
+                    prior_variance, term.variance = rollback.restore()
                     continue
-                if isinstance(problem.noise, str):
-                    noise_variance = max(error, _LEAST_VARIANCE)
+                term.learn(error)
                 errors.append(error)
-                log_likelihood = -0.5 * (error / noise_variance + math.log(2 * math.pi * noise_variance))
-                schedule.scores.append(log_likelihood - kl / n_rows)
+                schedule.scores.append(term.log_likelihood(error) - kl / n_rows)
 
         q = q.like(move(q.flat, np, np.float64))
         shift, variance = q.dense()
         return VariationalFit(
             posterior=self._posterior(q, prior_mean),
             maps=maps,
-            noise_std=math.sqrt(noise_variance),
-            history=schedule.history("elbo", squared_error=np.array(errors)),
+            noise_std=math.sqrt(term.variance),
+            history=schedule.history("elbo", **{term.ERROR: np.array(errors)}),
+            state=variances() | {"flat": q.flat},
             intercept=float(q.intercept[0]),
             weights=q.weights,
             mean=prior_mean[:, :, None] + shift,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tnbayes.backend import Array, Stream, move, namespace, row_blocks
+from tnbayes.checkpoint import State
 from tnbayes.distributions import IndependentNormal, TensorNormal
 from tnbayes.features import FeatureMap
 from tnbayes.features.base import evaluate
@@ -23,6 +24,7 @@ class VariationalFit(Fit):
     posterior: TensorNormal | IndependentNormal  # of the weights, (d, R, P)
     noise_std: float
     history: History
+    state: State
     maps: list[FeatureMap]
     intercept: float
     weights: np.ndarray  # (R,)

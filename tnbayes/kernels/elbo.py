@@ -142,7 +142,7 @@ class ArraySteps:
     """
 
     def __init__(self, q: Parameters, stream: Stream | None = None) -> None:
-        self._xp, self._q, self._stream, self._done = namespace(q.flat), q, stream, 0
+        self._xp, self._q, self._stream = namespace(q.flat), q, stream
         self._gradient = q.like(self._xp.zeros_like(q.flat))
         self.moments = self._xp.zeros((3, len(q.flat)), dtype=q.flat.dtype)
         self.added_gradient = self.moments[2]
@@ -153,11 +153,11 @@ class ArraySteps:
         shape = (*objective.prior_mean.shape, len(q.weights))
         for rows, rate in zip(move(batches, self._xp), rates.tolist(), strict=True):
             if self._stream is not None:
-                noise = self._stream.at(step=self._done).normal(shape, self._xp, dtype=q.flat.dtype)
+                noise = self._stream.normal(shape, self._xp, dtype=q.flat.dtype)
+                self._stream = self._stream.at(step=self._stream.step + 1)
             error += gradient(q, objective, rows, self._gradient, noise)
             total = self._gradient.flat + self.added_gradient
             q.flat[...], self.moments[0], self.moments[1] = adam(q.flat, total, self.moments[0], self.moments[1], rate)
-            self._done += 1
         return error
 
 

@@ -51,6 +51,8 @@ def test_the_gaussian_basis_gives_the_rbf_kernel(length_scale):
 def test_an_unseen_category_has_its_own_indicator(xp):
     categorical = Categorical().fit(np.array([7.0, 3, 7, 10]))
     assert_close(categorical.transform(xp.asarray([3.0, 10, 5, 99, -1])), np.eye(4)[[0, 2, 3, 3, 3]])
+    shrunk = Categorical(amplitude=0.5).fit(np.array([7.0, 3]))
+    assert_close(shrunk.transform(xp.asarray([7.0, np.nan])), [[1, 0, 0.5, 0], [1, 0, 0, 0.5]])
 
 
 def test_a_category_is_the_same_in_float32():

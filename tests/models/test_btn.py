@@ -141,16 +141,13 @@ def test_columns_get_their_own_maps():
     fitted = tb.BTNRegressor(features=features, random_state=0).fit(frame, Y)
     assert [feature_map.dim_ for feature_map in fitted.features_[1:]] == [2, 3]
     assert rmse(fitted.predict(frame), Y) < 0.12
-    with pytest.raises(ValueError, match="feature names"):
-        fitted.predict(frame[["b", "a", "c"]])
 
 
 def test_integer_labels_are_labels():
     frame = pd.DataFrame(X, columns=[1, 2, 3])
     fitted = tb.BTNRegressor(features={2: Polynomial(2)}, inference="mean_field").fit(frame, Y)
     assert [feature_map.dim_ for feature_map in fitted.features_] == [10, 2, 10]
-    with pytest.raises(ValueError, match="in that order"):
-        fitted.predict(frame[[3, 1, 2]])
+    assert np.array_equal(fitted.predict(frame[[3, 1, 2]]), fitted.predict(frame))
 
 
 def test_an_overflow_names_its_row():
@@ -169,8 +166,8 @@ def changed(array, value):
     ("arguments", "message"),
     [
         ((changed(X, [0, np.inf, 0]), Y), "Column 1 of X.*infinite.*row 7"),
-        ((pd.DataFrame(changed(X, [0, np.nan, 0]), columns=list("abc")), Y), "Column 'b'"),
-        ((np.ma.masked_equal(changed(X, -999), -999), Y), "missing"),
+        ((pd.DataFrame(changed(X, [0, -np.inf, 0]), columns=list("abc")), Y), "Column 'b'"),
+        ((X, np.ma.masked_equal(changed(Y, -999), -999)), "y holds a missing"),
         ((X, changed(Y, np.nan)), "y holds a missing"),
         ((X, None), "y is None"),
         ((X[:0], Y[:0]), "0 sample"),

@@ -253,6 +253,3 @@ def test_a_column_that_a_candidate_leaves_out_gets_a_map_of_the_right_size(first
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 3)), columns=["a", "b", "c"])
     model = tb.FeatureLearningRegressor([first, {1: Fourier(5)}], 2, 1e-3, tol=0.1, random_state=0)
     assert [feature_map.dim_ for feature_map in model.fit(frame, frame.a).features_[1][:2]] == [5, 5]
-    for kind in (str, "category"):
-        with pytest.raises(ValueError, match="Column 'c' of X holds text"):
-            model.fit(frame.assign(c=pd.Series(["x", "y"] * 50, dtype=kind)), frame.a)

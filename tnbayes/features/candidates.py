@@ -61,10 +61,14 @@ class Candidates(FeatureMap):
         xp = namespace(x)
         distinct, inverse = xp.unique(x, return_inverse=True)
         if len(distinct) > _MOST_POINTS:
-            points, *others = (feature_map.standardise(distinct) for feature_map in self.maps)
+            present = distinct[distinct == distinct]
+            points, *others = (feature_map.standardise(present) for feature_map in self.maps)
             sample = points[len(points) // 2 :][: _MOST_POINTS // 2]  # shows quickly if the maps turn too fast
             if all((points == other).all() for other in others) and self._between(sample).values.shape[0] < len(sample):
                 values, order, interval, t = self._between(points)
+                if len(present) < len(distinct):  # NaN, which comes last, gets an interval of its own
+                    values = xp.concatenate([values, self.basis(xp.full(order, np.nan))])
+                    interval, t = xp.concatenate([interval, interval[-1:] + 1]), xp.concatenate([t, t[-1:]])
                 return Nodes(values, order, interval[inverse], t[inverse])
         n_bytes = 48 * len(distinct) * len(self.maps) * self.n_modes * self.dim_
         require_memory(n_bytes, xp, f"The candidates at a column's {len(distinct)} values", "Round it, or use fewer.")

@@ -32,7 +32,7 @@ class Whitened(FeatureMap):
 
 def whitened(source: FeatureMap, x: Array) -> FeatureMap:
     """The map itself, if its functions are local or orthonormal already."""
-    if isinstance(source, LocalFeatureMap):
+    if isinstance(getattr(source, "source", source), LocalFeatureMap):
         return source
     phi = source.transform(order_statistics(x, np.linspace(0, 1, min(len(x), _SAMPLE))).astype(np.float64))
     weights, identity = np.full(len(phi), 1 / len(phi)), np.eye(source.dim_)

@@ -8,6 +8,7 @@ from tnbayes import checks
 from tnbayes.backend import Array, Seed, Stream, move, namespace, require_memory, select
 from tnbayes.distributions import Predictive
 from tnbayes.models.base import Model, Regressor
+from tnbayes.models.gaps import over_gaps, take_turns, widen
 
 
 class Bayesian(Model):
@@ -24,12 +25,18 @@ class Bayesian(Model):
         """
         self._require_posterior()
         x, n = self._table(X), checks.integer("n", n)
-        xp, shape = select(len(x) * self._row_cost(), x, once=True), (len(self._fits), n, len(x))
-        require_memory(8 * np.prod(shape, dtype=float), xp, f"{n} functions at {len(x)} rows", "Ask for fewer at once.")
-        values, stream = xp.empty(shape), self._stream if random_state is None else Stream.from_seed(random_state)
-        for k, fit in enumerate(self._fits):
-            fit.sample(move(x, xp), stream.at(purpose=3, chain=k), values[k])
-        return move(self._shaped(self._in_units(values.transpose(1, 2, 0))), namespace(x))
+        xp, size = select(len(x) * self._row_cost(), x, once=True), n * len(self._fits)
+        require_memory(8 * size * len(x), xp, f"{n} functions at {len(x)} rows", "Ask for fewer of either at once.")
+        stream = self._stream if random_state is None else Stream.from_seed(random_state)
+
+        def draws(x: Array) -> tuple[Array]:
+            values = xp.empty((len(self._fits), n, len(x)))
+            for k, fit in enumerate(self._fits):
+                fit.sample(x, stream.at(purpose=3, chain=k), values[k])
+            return (values.T,)
+
+        (values,) = over_gaps(self._columns, draws, take_turns, move(x, xp), size)
+        return move(self._shaped(self._in_units(values.transpose(1, 0, 2))), namespace(x))
 
     def _rank(self) -> int | None:
         return None if self.rank == "auto" else checks.integer("rank, if not 'auto',", self.rank)
@@ -69,7 +76,7 @@ class BayesianRegressor(Bayesian, Regressor):
 
     def _mixtures(self, x: Array) -> tuple[Array, ...]:
         """The arguments of `Predictive`. An output that has fewer Gaussians than another gets some of weight 0."""
-        each = [fit.predictive(x) for fit in self._fits]
+        each = [over_gaps(self._columns, fit.predictive, widen, x, fit.row_size) for fit in self._fits]
         if not self._has_outputs:
             return each[0]
         xp, shape = namespace(x), (len(x), len(each), max(weights.shape[1] for weights, _, _ in each))

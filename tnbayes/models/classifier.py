@@ -14,7 +14,7 @@ from tnbayes.inference.base import Fit, Problem
 from tnbayes.inference.outputs import DRAWS, probabilities
 from tnbayes.inference.probit import LATENT_STD
 from tnbayes.models.bayesian import Bayesian
-from tnbayes.models.table import check_rows, check_weights
+from tnbayes.models.table import check_weights
 
 ClassWeight: TypeAlias = Mapping[Any, float] | str | None
 
@@ -24,8 +24,7 @@ class Classifier(ClassifierMixin, Bayesian):
 
     def predict_proba(self, X: Any) -> Array:
         """The probability of each of `classes_`, averaged over the posterior: (rows, classes)."""
-        x, stream = self._table(X), self._stream.at(purpose=3)
-        return self._by_block(lambda x: (probabilities(self._fits, x, stream),), x)[0]
+        return self._averaged(lambda x: probabilities(self._fits, x, self._stream.at(purpose=3)), X)
 
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of `predict_proba`. It is always finite."""
@@ -47,13 +46,13 @@ class Classifier(ClassifierMixin, Bayesian):
         if y is not None:
             self.classes_, y = _encode(y)
             sample_weight = self._weights(y, sample_weight)
-        rows = check_rows(self, table, y, sample_weight)
+        rows = self._rows(table, y, sample_weight, default_features)
         if rows.y.min() == rows.y.max():
             raise ValueError(f"y holds only one class, {self.classes_.tolist()[int(rows.y[0])]!r}. Two are needed.")
         self._has_outputs = len(self.classes_) > 2
         fitted = range(len(self.classes_)) if self._has_outputs else [1]
         self._offsets, self._scales = np.zeros(len(fitted)), np.full(len(fitted), 1 / LATENT_STD)
-        self._solve(run, rows, default_features, rank, ((2.0 * (rows.y == k) - 1, "probit") for k in fitted))
+        self._solve(run, rows, rank, ((2.0 * (rows.y == k) - 1, "probit") for k in fitted))
         self.posterior_, self.rank_ = [fit.posterior for fit in self._fits], max(fit.rank for fit in self._fits)
 
     def _weights(self, y: np.ndarray, sample_weight: Any) -> Any:
@@ -61,6 +60,7 @@ class Classifier(ClassifierMixin, Bayesian):
         if self.class_weight is None:
             return sample_weight
         weights, classes = check_weights(sample_weight, len(y)), self.classes_.tolist()
+        weights = np.ones(len(y)) if weights is None else weights
         if not isinstance(self.class_weight, Mapping):
             checks.choice("class_weight, if not a dict by class,", self.class_weight, ("balanced",))
             totals = np.bincount(y, weights)

@@ -1,39 +1,169 @@
-"""What a model remembers of each column of its training table."""
+"""What a model remembers of each column: how to turn it into numbers, and how those were distributed."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from tnbayes.backend import Array, namespace, to_numpy
+from tnbayes.features import Categorical
+from tnbayes.models import text
+from tnbayes.models.cells import EPOCH, Cells, read
+from tnbayes.models.tally import MOST, OTHER, Tally
 
-_MOST_VALUES = 256
+POOLED = "(other)"
+_MOST_VALUES = 256  # in the distribution of a column that is not categorical
+_FEW = 10  # so many distinct texts can be categories, whatever they look like and however rare they are
+_JUDGED = 1000  # texts
 
 
 @dataclass(eq=False)
 class Column:
-    """`values` and `shares` are the training distribution, of encoded values."""
+    """Numbers are their own codes. A category's code is its place in `labels`, and that of any other comes next.
+
+    Attributes:
+        kind: one of `Cells`, "percentages", or "nothing" if every value was missing. Text is never left as such.
+        values, shares: the training distribution of the codes, in order, with NaN last.
+        reading: how the column was written, if as text.
+    """
 
     name: Any
-    is_categorical: bool
-    values: np.ndarray
-    shares: np.ndarray
+    kind: str
+    is_categorical: bool = False
+    values: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    shares: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    labels: list[str] = field(default_factory=list)
+    is_ordered: bool = False
+    reading: tuple[str, ...] = ()
 
-    @classmethod
-    def of(cls, name: Any, x: Array, weights: np.ndarray, is_categorical: bool) -> Self:
-        values, inverse = np.unique(to_numpy(x).astype(np.float64), return_inverse=True)
-        shares = np.bincount(inverse, weights) / weights.sum()
-        if len(values) > _MOST_VALUES and not is_categorical:
-            places = np.searchsorted(np.cumsum(shares), (np.arange(_MOST_VALUES) + 0.5) / _MOST_VALUES)
-            values, counts = np.unique(values[places], return_counts=True)
-            shares = counts / _MOST_VALUES
-        return cls(name, is_categorical, values, shares)
+    @cached_property
+    def has_missing(self) -> bool:
+        return bool(np.isnan(self.values).any())
 
-    def encode(self, values: Any) -> np.ndarray:
-        return to_numpy(values).astype(np.float64)
+    def encode(self, values: Any) -> Array:
+        """The codes, as float64, of a series, an array or a list."""
+        cells = read(self.name, values, as_text=self.kind == "categories")
+        if self.kind == "nothing":
+            return namespace(cells.values).full(len(cells.values), np.nan)
+        if cells.texts is not None:
+            codes = self._of_labels if self.kind == "categories" else self._of_texts
+            return np.array(codes(cells.texts, cells.kind), np.float64)[cells.values]
+        if not self._takes(cells) and not namespace(cells.values).isnan(cells.values).all():
+            raise self._retyped(cells.kind)
+        return cells.values
 
     def decode(self, codes: Array) -> np.ndarray:
-        return to_numpy(codes)
+        """The user's values. Categories come as text, and dates with a time zone in UTC."""
+        codes = to_numpy(codes)
+        if self.kind in ("categories", "booleans"):
+            labels = [*self.labels, POOLED] if self.kind == "categories" else [False, True]
+            return np.array([*labels, None], object)[np.where(np.isnan(codes), -1, codes).astype(np.intp)]
+        if self.kind == "durations" or self.kind.startswith("dates"):
+            durations = np.round(codes * 86400e3).astype("m8[ms]")
+            return durations if self.kind == "durations" else EPOCH + durations
+        return codes
 
     def is_unknown(self, x: Array) -> Array:
-        return namespace(x).isnan(x)
+        """Which codes training has taught the model nothing about."""
+        is_missing = namespace(x).isnan(x)
+        if self.kind == "nothing":
+            return ~is_missing
+        is_new = self._indicators.places(x) == self._indicators.dim_ - 1 if self.is_categorical else is_missing
+        return is_new & ~is_missing if self.has_missing else is_new
+
+    def quantiles(self, n: int) -> np.ndarray:
+        """The middle code of each of n equally likely strata."""
+        return _strata(self.values, self.shares, n)
+
+    @cached_property
+    def _indicators(self) -> Categorical:
+        return Categorical().fit(self.values[~np.isnan(self.values)])
+
+    def _takes(self, cells: Cells) -> bool:
+        x = cells.values
+        if (self.kind, cells.kind) == ("booleans", "numbers"):
+            return bool(((x == 0) | (x == 1) | (x != x)).all())
+        return cells.kind == self.kind or (self.kind, cells.kind) == ("numbers", "booleans")
+
+    def _of_labels(self, texts: list[str], kind: str) -> list[float]:
+        codes = {"": math.nan} | {label: code for code, label in enumerate(self.labels)}
+        # A batch may hold only those categories that look like numbers, and be read as numbers.
+        is_foreign = kind not in ("text", "categories") and any(texts) and not any(t and t in codes for t in texts)
+        if is_foreign and self.labels and not any(label.isdecimal() and label[0] != "0" for label in self.labels):
+            raise self._retyped(kind)
+        return [codes.get(label, len(self.labels)) for label in texts]
+
+    def _of_texts(self, texts: list[str], kind: str) -> list[float]:
+        numbers = {cell: text.interpret(cell) for cell in texts if not text.is_missing(cell)}
+        examples = {tuple(found): cell for cell, found in reversed(numbers.items())}
+        reading = text.common_reading(self.name, examples, self.reading)
+        if numbers and (reading is None or reading[0] != self.kind):
+            raise self._retyped(f"text such as {_misfits(list(numbers))}")
+        return [numbers[cell][reading] if reading and cell in numbers else math.nan for cell in texts]
+
+    def _retyped(self, found: str) -> TypeError:
+        return TypeError(f"Column {self.name!r} holds {found}, where {self.kind} are expected. Convert it to those.")
+
+
+def learn(tally: Tally, most_categories: int, is_coded: bool) -> tuple[Column, np.ndarray]:
+    """The column, and a stand-in for it to fit feature maps on. `is_coded` makes categories of its numbers."""
+    column = Column(tally.name, tally.kind)
+    if tally.is_empty:
+        return Column(tally.name, "nothing", True, np.array([np.nan]), np.ones(1)), np.zeros(1)
+    if reading := text.common_reading(tally.name, tally.examples):
+        column.kind, column.reading, tally = reading[0], reading, tally.as_read(reading)
+    elif tally.values.dtype == object:
+        _refuse_unread_values(tally)
+        column.kind, column.labels, column.is_ordered = "categories", _labels(tally, most_categories), bool(tally.order)
+        codes = {"": math.nan} | {label: code for code, label in enumerate(column.labels)}
+        tally = tally.encoded(np.array([codes.get(label, len(column.labels)) for label in tally.values], np.float64))
+    column.is_categorical = is_coded or column.kind in ("categories", "booleans")
+    if column.is_categorical and not tally.is_exact:
+        raise ValueError(
+            f"Column {tally.name!r} has over {MOST:,} distinct values, too many for Categorical. Pool some."
+        )
+    values, shares, n = tally.values, tally.weights / tally.weights.sum(), int(tally.is_present().sum())
+    if len(values) > _MOST_VALUES and not column.is_categorical:
+        points, counts = np.unique(_strata(values[:n], shares[:n], _MOST_VALUES - 1), return_counts=True)
+        values, shares = np.r_[points, values[n:]], np.r_[counts / counts.sum() * shares[:n].sum(), shares[n:]]
+    column.values, column.shares = values, shares
+    return column, tally.stand_in()
+
+
+def _labels(tally: Tally, most: int) -> list[str]:
+    """The categories that are not pooled. Many that occur once are identifiers, from which nothing carries over."""
+    is_label = tally.is_present() & (tally.values != OTHER)
+    labels, counts = tally.values[is_label], tally.counts[is_label]
+    if np.sum(counts == 1) > _FEW:
+        labels, counts = labels[counts > 1], counts[counts > 1]
+    places = {label: place for place, label in enumerate(tally.order)}
+    kept = labels[np.argsort(-counts, kind="stable")[:most]].tolist()
+    return sorted(kept, key=lambda label: (places.get(label, 0), label.zfill(20) if label.isdecimal() else label))
+
+
+def _refuse_unread_values(tally: Tally) -> None:
+    if tally.kind != "text":
+        return
+    texts = [cell for cell in tally.values[:: len(tally.values) // _JUDGED + 1] if not text.is_missing(cell)]
+    if sum(map(text.resembles_a_value, texts)) > max(_FEW, len(texts) / 2):
+        raise ValueError(
+            f"Column {tally.name!r} looks like numbers or dates, but holds text such as "
+            f"{_misfits(list(tally.examples.values()))}. Convert it to numbers or dates, with a missing value for what "
+            "is unknown. If it holds codes, give it a categorical type."
+        )
+
+
+def _misfits(texts: list[str]) -> str:
+    """A text that no reading fits, or else two that none fits both of."""
+    examples = {frozenset(text.interpret(cell)): cell for cell in reversed(texts)}
+    if frozenset() in examples:
+        return repr(examples[frozenset()])
+    pairs = (f"{b!r} and {a!r}" for one, a in examples.items() for other, b in examples.items() if not one & other)
+    return next(pairs, repr(texts[0]))
+
+
+def _strata(values: np.ndarray, shares: np.ndarray, n: int) -> np.ndarray:
+    below = np.cumsum(shares)
+    return values[np.searchsorted(below, (np.arange(n) + 0.4863) / n * below[-1])]  # off the ties that rounding decides

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from tnbayes import checks
-from tnbayes.backend import Array, Seed
+from tnbayes.backend import Seed
 from tnbayes.features import Cosine, FeatureMap
 from tnbayes.features.candidates import Candidates, aligned
 from tnbayes.inference.base import Fit
@@ -19,7 +19,7 @@ from tnbayes.inference.shared_als import shared_als
 from tnbayes.inference.shared_gibbs import SharedGibbs
 from tnbayes.models.bayesian import Bayesian, BayesianRegressor
 from tnbayes.models.classifier import Classifier, ClassWeight
-from tnbayes.models.table import column_index, fit_maps
+from tnbayes.models.maps import Choice, choose
 
 Features: TypeAlias = Sequence[FeatureMap | Mapping[Any, FeatureMap]] | str
 
@@ -27,6 +27,7 @@ _ALS_RANK, _BETA = 16, 0.1
 
 
 class _SharesATensor(Bayesian):
+    _has_ridge = True
     features: Features
     max_iter: int | None
     tol: float | None
@@ -38,7 +39,7 @@ class _SharesATensor(Bayesian):
     def _mean_lambdas(self) -> np.ndarray:
         return self._each((fit.posterior.lambdas.mean(axis=1) for fit in self._fits), np.array)
 
-    def _fit_maps(self, x: Array, default: list[FeatureMap]) -> list[FeatureMap]:
+    def _choose(self, default: list[FeatureMap]) -> list[list[Choice]]:
         candidates = default if isinstance(self.features, str) and self.features == "auto" else self.features
         if not isinstance(candidates, Sequence) or not all(isinstance(c, FeatureMap | Mapping) for c in candidates):
             raise TypeError(
@@ -47,23 +48,21 @@ class _SharesATensor(Bayesian):
             )
         if not candidates:
             raise ValueError("features holds no candidates. Give at least one feature map, or 'auto'.")
-        single: Any = copy.copy(self)
-        self.features_ = []
-        for candidate in candidates:
-            single.features = self._filled(candidate, candidates, default[0])
-            self.features_.append([aligned(feature_map) for feature_map in fit_maps(single, x, default[0])])
-        return [Candidates(maps) for maps in zip(*self.features_, strict=True)]
+        chosen = [choose(self, candidate, default[0]) for candidate in candidates]
+        # A column that only other candidates name gets a filler of their dim.
+        dims = [
+            [getattr(c.feature_map, "dim", None) for c in column if c.feature_map is not default[0]]
+            for column in zip(*chosen, strict=True)
+        ]
+        for candidate, choices in zip(candidates, chosen, strict=True):
+            for p, choice in enumerate(choices if isinstance(candidate, Mapping) else ()):
+                if not choice.is_named and (dim := next(filter(None, dims[p]), None)):
+                    choices[p] = Choice(copy.copy(default[0]).set_params(dim=dim), False)
+        return chosen
 
-    def _filled(self, candidate: Any, candidates: Sequence[Any], filler: FeatureMap) -> Any:
-        """A dict of maps, with a filler of the right dim for each column that only other candidates name."""
-        if not isinstance(candidate, Mapping):
-            return candidate
-        names, fillers = self._labels or range(self.n_features_in_), {}
-        for other in candidates:
-            for column, spec in other.items() if isinstance(other, Mapping) else ((name, other) for name in names):
-                if dim := getattr(spec, "dim", None):
-                    fillers[names[column_index(self, column, "features")]] = copy.copy(filler).set_params(dim=dim)
-        return fillers | {names[column_index(self, column, "features")]: spec for column, spec in candidate.items()}
+    def _solver_maps(self, fitted: list[list[FeatureMap]]) -> list[FeatureMap]:
+        self.features_ = [[aligned(feature_map) for feature_map in maps] for maps in fitted]
+        return [Candidates(maps) for maps in zip(*self.features_, strict=True)]
 
 
 class FeatureLearningRegressor(_SharesATensor, BayesianRegressor):

@@ -13,7 +13,6 @@ from tnbayes.inference.base import Problem
 from tnbayes.inference.sgd import sgd
 from tnbayes.inference.shared_als import shared_als
 from tnbayes.models.base import Regressor
-from tnbayes.models.table import fit_maps
 
 _SOLVERS = {"als": als, "sgd": sgd}
 
@@ -40,6 +39,8 @@ class KernelCPRegressor(Regressor):
         features_: the fitted feature map of each column.
         history_: the `History` of the fit. `history_["objective"]` is that of the standardised target.
     """
+
+    _has_ridge = True
 
     def __init__(
         self,
@@ -84,9 +85,9 @@ class KernelCPRegressor(Regressor):
     def predict(self, X: Any) -> Array:
         return self._estimate(X)
 
-    def _fit_maps(self, x: Array, default: FeatureMap) -> list[FeatureMap]:
+    def _solver_maps(self, fitted: list[list[FeatureMap]]) -> list[FeatureMap]:
         """With a quantized column, this is the feature-learning model of one candidate."""
-        self.features_ = fit_maps(self, x, default)
+        self.features_ = fitted[0]
         if not any(isinstance(feature_map, QuantizedFourier) for feature_map in self.features_):
             return self.features_
         if self.solver != "als":

@@ -1,101 +1,120 @@
-"""Checking a user's table, target and weights, and fitting a feature map to each column."""
+"""A user's table, target and weights, checked and turned into numbers. Each function also serves for a part of one."""
 
-import copy
-from collections.abc import Mapping
+from collections.abc import Iterator, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
 
+import narwhals.stable.v2 as nw
 import numpy as np
-from sklearn.utils.validation import check_array, column_or_1d, validate_data
+from sklearn.utils.validation import check_array
 
-from tnbayes.backend import Array, as_float, move, namespace, row_blocks, to_numpy
-from tnbayes.backend.switch import for_sorting
-from tnbayes.features import FeatureMap
-
-
-class Rows(NamedTuple):
-    x: Array
-    y: np.ndarray
-    weights: np.ndarray
-    positions: np.ndarray  # in the user's table
+from tnbayes.backend import Array, namespace, row_blocks, to_numpy
+from tnbayes.models.cells import read
+from tnbayes.models.columns import Column
+from tnbayes.models.tally import Tally
 
 
-def check_table(model: Any, table: Any, *, reset: bool) -> Array:
-    """The table as a finite (N, P) array, on its own device. `reset` records its columns; otherwise they must match."""
-    xp = namespace(table)
-    _check_labels(model, table, reset)
-    if xp is np:
-        if np.ma.isMaskedArray(table):
-            table = np.ma.filled(table.astype(float), np.nan)
-        for name, dtype in getattr(getattr(table, "dtypes", None), "items", tuple)():
-            if getattr(dtype, "kind", "") in ("M", "m"):
-                raise TypeError(f"Column {name!r} of X holds dates or durations. Convert it to numbers.")
-            if getattr(dtype, "kind", "") == "O":
-                try:
-                    check_array(table[[name]], dtype=np.float64, ensure_all_finite=False)
-                except ValueError as error:
-                    raise ValueError(f"Column {name!r} of X holds text. Encode it as numbers ({error}).") from None
-        x = validate_data(model, table, reset=reset, dtype=[np.float64, np.float32], ensure_all_finite=False)
+class Table(NamedTuple):
+    data: Any  # a 2D array, or a frame of narwhals
+    labels: list  # empty for an array
+
+    def column(self, p: int) -> Any:
+        return self.data.get_column(self.labels[p]) if isinstance(self.data, nw.DataFrame) else self.data[:, p]
+
+    def names(self) -> Sequence:
+        return self.labels or range(self.data.shape[1])
+
+
+def as_table(table: Any, wanted: Sequence = ()) -> Table:
+    """Of a frame, the `wanted` columns in their order, if any are given. Numbers are not copied."""
+    if type(table) is np.ndarray and table.ndim == 2 and table.size and table.dtype.kind == "f":
+        return Table(table, [])
+    if namespace(table) is not np:
+        if table.ndim != 2 or table.size == 0 or table.dtype.kind == "c":
+            raise ValueError(f"X must be a real 2D array with at least one row and column, got shape {table.shape}.")
+        return Table(table, [])
+    if isinstance(frame := nw.from_native(table, eager_only=True, pass_through=True), nw.DataFrame):
+        return _of_frame(frame, list(wanted))
+    if np.ma.isMaskedArray(table):
+        table = np.where(table.mask, np.nan if table.dtype.kind in "iuf" else None, table.data)  # type: ignore[arg-type]
+    array = check_array(table, dtype=None, ensure_all_finite=False)
+    return Table(np.array(table, object) if array.dtype.kind == "U" and isinstance(table, Sequence) else array, [])
+
+
+def _of_frame(frame: nw.DataFrame, wanted: list) -> Table:
+    if 0 in frame.shape:
+        raise ValueError(f"X must have at least one row and column, got shape {frame.shape}.")
+    if wanted and wanted != (labels := frame.columns):
+        places = {label: p for p, label in enumerate(labels)}
+        if lacking := [label for label in wanted if label not in places]:
+            others = [label for label in labels if label not in wanted]
+            hint = f" Its columns {others} are new: rename one if it is meant." if others else ""
+            raise ValueError(f"X lacks the columns {lacking}, which the model was fitted on.{hint}")
+        frame = frame[:, [places[label] for label in wanted]]
+    dtypes = getattr(native := frame.to_native(), "dtypes", [None])
+    is_plain = all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in dtypes)
+    return Table(native.to_numpy() if is_plain else frame, frame.columns)
+
+
+def tallies(table: Table, weights: np.ndarray | None = None) -> Iterator[Tally]:
+    for p, name in enumerate(table.names()):
+        tally = Tally.of(name, cells := read(name, table.column(p)), weights)
+        if cells.texts is None and np.isinf(tally.values).any():
+            _refuse_infinity(cells.values[:, None], [name])
+        yield tally
+
+
+def encode(columns: Sequence[Column], table: Table) -> Array:
+    """The codes, (N, P), on the table's device. An array of floats that needs no encoding is itself the result."""
+    x = table.data
+    is_numeric = not isinstance(x, nw.DataFrame) and x.dtype.kind in "iuf"
+    if is_numeric and all(column.kind in ("numbers", "nothing") for column in columns):
+        x = x if x.dtype in (np.float32, np.float64) else x.astype(np.float64)
     else:
-        x = as_float("X", table)
-        if x.ndim != 2 or x.size == 0 or x.dtype.kind == "c":
-            raise ValueError(f"X must be a real 2D array with at least one row and column, got shape {x.shape}.")
-        validate_data(model, x, reset=reset, skip_check_array=True)
-    for rows in row_blocks(len(x), x.shape[1], xp):
-        if not xp.isfinite(x[rows]).all():
-            row, column = np.argwhere(~np.isfinite(to_numpy(x[rows])))[0].tolist()
-            name = (model._labels or range(x.shape[1]))[column]
-            raise ValueError(
-                f"Column {name!r} of X holds a missing (NaN) or infinite value, first in row {rows.start + row}. "
-                "Replace it or drop the row."
-            )
+        x = namespace(x).empty(x.shape)
+        for p, column in enumerate(columns):
+            x[:, p] = namespace(x).asarray(column.encode(table.column(p)))
+    _refuse_infinity(x, [column.name for column in columns])
     return x
 
 
-def _check_labels(model: Any, table: Any, reset: bool) -> None:
-    """scikit-learn only compares labels that are text."""
-    labels = list(getattr(table, "columns", ()))
-    if reset:
-        model._labels = labels
-    elif labels and model._labels and labels != model._labels and not hasattr(model, "feature_names_in_"):
-        raise ValueError(f"The columns of X must be those of the fit, {model._labels}, in that order; got {labels}.")
+def _refuse_infinity(x: Array, names: Sequence) -> None:
+    for rows in row_blocks(len(x), x.shape[1], xp := namespace(x)):
+        if xp.isinf(x[rows]).any():
+            row, p = np.argwhere(np.isinf(to_numpy(x[rows])))[0].tolist()
+            raise ValueError(
+                f"Column {names[p]!r} of X holds an infinite value, first in row {rows.start + row}. "
+                "Replace it, with NaN if it is unknown, or drop the row."
+            )
 
 
-def check_rows(model: Any, table: Any, y: Any, sample_weight: Any) -> Rows:
-    """The training table, and on the host its target and weights. Rows of weight 0 go; the rest average 1."""
-    if y is None:
-        raise ValueError(f"{type(model).__name__} requires y to be passed, but the target y is None.")
-    x = check_table(model, table, reset=True)
-    y, weights = _numbers("y", y, len(x)), check_weights(sample_weight, len(x))
-    if len(kept := np.flatnonzero(weights)) < len(x):
-        x, y, weights = x[move(kept, namespace(x))], y[kept], weights[kept]
-    return Rows(x, y, weights / weights.mean(), kept)
-
-
-def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
+def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
     if sample_weight is None:
-        return np.ones(n_rows)
-    weights = column_or_1d(_numbers("sample_weight", sample_weight, n_rows))
+        return None
+    weights = check_numbers("sample_weight", sample_weight, n_rows)
+    if weights.size != n_rows:
+        raise ValueError(f"sample_weight must hold one number for each row, got shape {weights.shape}.")
     if weights.min() < 0 or weights.max() == 0:
         raise ValueError("sample_weight must hold no negative weight, and at least one weight that is not zero.")
-    return weights
+    return weights.ravel() / weights.max()
 
 
-def _numbers(name: str, values: Any, n_rows: int) -> np.ndarray:
-    """(n_rows,) or (n_rows, k), on the host."""
-    if namespace(values) is not np:
+def check_numbers(name: str, values: Any, n_rows: int) -> np.ndarray:
+    """A target or weights as finite numbers on the host, (n_rows,) or (n_rows, k)."""
+    values = nw.from_native(values, eager_only=True, allow_series=True, pass_through=True)
+    if not isinstance(values, nw.DataFrame | nw.Series) and not np.ma.isMaskedArray(values):
         values = to_numpy(values)
-    elif np.ma.isMaskedArray(values):
-        values = np.ma.filled(values.astype(float), np.nan)
-    if getattr(getattr(values, "dtype", None), "kind", "") in ("M", "m"):
-        raise TypeError(f"{name} holds dates or durations. Convert it to numbers.")
-    values = check_array(values, ensure_2d=False, dtype=np.float64, ensure_all_finite=False, input_name=name)
-    if len(values) != n_rows:
-        raise ValueError(f"{name} must hold one number for each of the {n_rows} rows of X, got shape {values.shape}.")
-    if not np.isfinite(values).all():
-        row = np.argwhere(~np.isfinite(values))[0, 0]
+    if len(shape := values.shape) not in (1, 2) or shape[0] != n_rows or 0 in shape:
+        raise ValueError(f"{name} must hold one number for each of the {n_rows} rows of X, got shape {shape}.")
+    if getattr(getattr(values, "dtype", None), "kind", "") == "c":
+        raise ValueError(f"Complex data not supported: {name} must be real.")
+    table = Table(values, getattr(values, "columns", []))
+    columns = [values] if len(shape) == 1 else map(table.column, range(shape[1]))
+    numbers = np.column_stack([Column(name, "numbers").encode(column) for column in columns])
+    if not np.isfinite(numbers).all():
+        row = np.argwhere(~np.isfinite(numbers))[0, 0]
         raise ValueError(f"{name} holds a missing (NaN) or infinite value, first in row {row}. Drop such rows.")
-    return values
+    return numbers.reshape(shape)
 
 
 def column_index(model: Any, column: Any, argument: str) -> int:
@@ -111,20 +130,3 @@ def column_index(model: Any, column: Any, argument: str) -> int:
         return int(column)
     known = f"The columns are {names}." if names else f"Positions run from 0 to {model.n_features_in_ - 1}."
     raise ValueError(f"{argument} names column {column!r}, which X lacks. {known}")
-
-
-def fit_maps(model: Any, x: Array, default: FeatureMap) -> list[FeatureMap]:
-    """A fitted copy of `model.features` for each column. "auto", and a column left out of a mapping, get `default`."""
-    if isinstance(model.features, Mapping):
-        by_column = {column_index(model, column, "features"): spec for column, spec in model.features.items()}
-        specs = [by_column.get(p, default) for p in range(x.shape[1])]
-    else:
-        specs = [model.features] * x.shape[1]
-    specs = [default if isinstance(spec, str) and spec == "auto" else spec for spec in specs]
-    for spec in specs:
-        if not isinstance(spec, FeatureMap):
-            raise TypeError(
-                f"features must be 'auto', a feature map such as Polynomial(10), or a dict of them; got {spec!r}."
-            )
-    x = for_sorting(x)
-    return [copy.deepcopy(spec).fit(x[:, p].astype(np.float64)) for p, spec in enumerate(specs)]

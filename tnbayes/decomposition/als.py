@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from tnbayes.backend import Array, namespace, to_numpy
+from tnbayes.checkpoint import Checkpoint, State, restored, stored
 from tnbayes.decomposition.monitor import CYCLE, RECORD, judge
 from tnbayes.decomposition.observations import Observations
 from tnbayes.decomposition.penalties import WarmUp
@@ -18,7 +19,7 @@ from tnbayes.decomposition.sweep import Sweep
 _REVIVALS = 20
 
 
-def fit_als(data: Observations, settings: Settings, start: Start, watch: Watch) -> Fits:
+def fit_als(data: Observations, settings: Settings, start: Start, watch: Watch, checkpoint: Checkpoint) -> Fits:
     """Sweep until every fit has ended. A sweep synchronises once, to read a few numbers for each fit."""
     xp, fits, eps = data.xp, Fits(start.factors), float(np.finfo(data.dtype).eps)
     n, cycle, warm_up = len(fits.status), CYCLE if settings.linesearch else 1, WarmUp(data, settings)
@@ -31,8 +32,26 @@ def fit_als(data: Observations, settings: Settings, start: Start, watch: Watch) 
     # These shrink to the fits in hand, as others end.
     members, records, part, n_left, audits, sweep = np.arange(n), final.copy(), data, n, 0, None
     factors, kept = [factor.copy() for factor in start.factors], [factor.copy() for factor in start.factors]
-    for n_done in range(1, settings.n_iter_max + 1):
+    n_done, grams = 0, None
+    if (saved := checkpoint.state) is not None:
+        fits.resume(saved["fits"])
+        n_done, n_left, audits, members = saved["counts"]
+        final, records = (array.view(RECORD) for array in restored(saved["records"], np))
+        part, (factors, kept, grams) = data.take(members), restored(saved["arrays"], xp)
+
+    def state() -> State:
+        return {
+            "fits": fits.state(),
+            "counts": (n_done, n_left, audits, members),
+            "records": stored([final.view(np.uint8), records.view(np.uint8)]),
+            "arrays": stored([factors, kept, sweep and sweep.grams]),
+        }
+
+    while n_left:
+        n_done += 1
         sweep = sweep or Sweep(part, settings, factors, xp.asarray(ridges[:, members, None]))
+        if grams is not None:  # computed afresh, they round otherwise
+            sweep.grams[...], grams = grams, None
         sweep(*warm_up.at(n_done, members))
         if audits and len(due := np.flatnonzero(records["needs_audit"] & (records["status"] == RUNNING))):
             sweep.sums[xp.asarray(due), 4] = residuals(part, factors, due)
@@ -66,6 +85,10 @@ def fit_als(data: Observations, settings: Settings, start: Start, watch: Watch) 
             left = np.flatnonzero(records["status"] == RUNNING)
             members, records, part, index, sweep = members[left], records[left], part.take(left), xp.asarray(left), None
             factors, kept = [factor[index] for factor in factors], [factor[index] for factor in kept]
+        if n_done % CYCLE == 0:
+            if sweep:  # so that a fit takes one course, whether or not it is resumed from here
+                sweep.forget()
+            checkpoint.offer(state)
 
     squared = final["squared_error"].copy()
     if len(inexact := np.flatnonzero(squared * math.sqrt(eps) < 5 * final["noise"])):

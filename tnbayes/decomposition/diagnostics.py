@@ -8,7 +8,7 @@ import numpy as np
 from tnbayes import checks
 from tnbayes.backend import Array, move, require_memory, to_numpy
 from tnbayes.decomposition.driver import observing
-from tnbayes.decomposition.observations import Observations
+from tnbayes.decomposition.stored import Stored
 from tnbayes.tensor import CPTensor, cp_normalize, multi_mode_dot
 
 
@@ -71,7 +71,7 @@ def core_consistency(
         return consistency(cp, data)
 
 
-def consistency(cp: CPTensor, data: Observations) -> float:
+def consistency(cp: CPTensor, data: Stored) -> float:
     """`core_consistency`, worked out in orthonormal bases of the factors, where the fit is well conditioned."""
     xp, wide = data.xp, np.promote_types(data.dtype, np.float64)
     require_memory(64 * cp.rank**cp.ndim, xp, f"The Tucker core of rank {cp.rank}", "Lower the rank.")

@@ -4,6 +4,7 @@ import inspect
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -11,8 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from tnbayes.backend import Array, move, to_numpy
+from tnbayes.archive import FilePath
+from tnbayes.backend import Array, Stream, move, to_numpy
 from tnbayes.backend.threads import Workers
+from tnbayes.checkpoint import Checkpoint
 from tnbayes.decomposition.als import fit_als
 from tnbayes.decomposition.inputs import observe
 from tnbayes.decomposition.observations import Observations
@@ -26,22 +29,47 @@ from tnbayes.tensor import CPTensor
 
 @contextmanager
 def observing(
-    tensor: Any, mask: Any, weights: Any, absent: str | None, width: int, n_jobs: int | None, *, batched: bool = False
-) -> Iterator[tuple[Observations, ModuleType]]:
+    tensor: Any, mask: Any, weights: Any, absent: str | None, width: int, n_jobs: int | None, **use: Any
+) -> Iterator[tuple[Any, ModuleType]]:
     """`observe`, with threads for as long as the block lasts."""
     workers = Workers(n_jobs)
     is_complex = getattr(getattr(tensor, "dtype", None), "kind", "") == "c"  # its products need BLAS's own threads
     with nullcontext() if is_complex and n_jobs is None else workers:
-        data, home = observe(tensor, mask, weights, absent, width, workers, batched=batched)
+        data, home = observe(tensor, mask, weights, absent, width, workers, **use)
         if data.xp is not np:  # one thread drives a GPU
             data.workers = workers.share(workers.count)
         yield data, home
 
 
 def decompose(
-    data: Observations, settings: Settings, home: ModuleType, callback: Callable[..., Any] | None = None
+    data: Observations,
+    settings: Settings,
+    home: ModuleType,
+    callback: Callable[..., Any] | None = None,
+    path: FilePath | None = None,
 ) -> CPBatch:
-    """All the fits: one for each tensor, or for each start."""
+    """All the fits: one for each tensor, or for each start. `path` is that of a checkpoint."""
+    with Checkpoint(path, partial(_digest, data, settings)) as checkpoint:
+        seed = checkpoint.part("seed")  # which without a random_state is new in each run
+        settings.stream = Stream(seed.state["key"]) if seed.state else settings.stream
+        seed.offer(lambda: {"key": settings.stream.key}, is_last=True)
+        return _decompose(data, settings, home, callback, checkpoint)
+
+
+def _digest(data: Observations, settings: Settings) -> str:
+    """Of all that decides a fit's course."""
+    import joblib
+
+    options = [getattr(settings, name) for name in Settings.__annotations__ if name not in ("verbose", "random_state")]
+    options += [settings.is_race, settings.random_state is None or settings.stream.key, data.shape, data.dtype]
+    options += [f"{size[0]:.9g}" for size in (data.units, data.mean_weight)]  # their last bits depend on the threads
+    arrays = [*data.fingerprint(), *([settings.init.weights, *settings.init.factors] if settings.is_warm else ())]
+    return joblib.hash([repr(options), *map(to_numpy, arrays)])
+
+
+def _decompose(
+    data: Any, settings: Settings, home: ModuleType, callback: Callable[..., Any] | None, checkpoint: Checkpoint
+) -> CPBatch:
     start = make_start(data, settings)
 
     def report(factors: list[Array], errors: np.ndarray) -> bool:
@@ -56,7 +84,7 @@ def decompose(
         fits.errors = fits.objectives = np.sqrt(to_numpy(data.residual(start.factors)))
         fits.status[:] = UNSETTLED if settings.free else CONVERGED
         return CPBatch(data, settings, start, fits, home)
-    if callback is not None and settings.loss == "gaussian":
+    if callback is not None and settings.loss == "gaussian" and not checkpoint.state:
         report(start.factors, np.sqrt(to_numpy(data.residual(start.factors))))
     with progress_bar(None, " iterations", settings.verbose) as bar:
 
@@ -66,7 +94,7 @@ def decompose(
                 bar.update()
             return callback is not None and report(factors(), errors)
 
-        fits = (fit_als if settings.solver == "als" else fit_sgd)(data, settings, start, watch)
+        fits = (fit_als if settings.solver == "als" else fit_sgd)(data, settings, start, watch, checkpoint)
     return CPBatch(data, settings, start, fits, home)
 
 

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tnbayes import checks
+from tnbayes.archive import FilePath
 from tnbayes.backend import Array, Seed, move, namespace
 from tnbayes.decomposition.driver import decompose, observing, warn, warn_of_unobserved
 from tnbayes.decomposition.observations import NothingObservedError
@@ -44,6 +45,7 @@ def parafac(
     normalize_factors: bool = False,
     return_errors: bool = False,
     callback: Callable[[CPTensor, float], Any] | None = None,
+    checkpoint: FilePath | None = None,
     random_state: Seed = None,
     verbose: bool | None = None,
     n_jobs: int | None = None,
@@ -51,7 +53,8 @@ def parafac(
     """The CP decomposition: `rank` outer products whose sum is closest to the observed cells of `tensor`.
 
     Args:
-        tensor: an array of order 2 or more, a masked array, or a sparse array. NaN marks a missing cell.
+        tensor: an array of order 2 or more, which may be masked, sparse, memory-mapped or Dask's. NaN marks a missing
+            cell.
         n_iter_max: the most iterations: sweeps of ALS, or rounds of SGD steps.
         init: "svd", "random" or a CP tensor.
         tol: ALS stops once sweeps change the relative error by less. With 0 or None, either solver runs all iterations.
@@ -75,6 +78,7 @@ def parafac(
         normalize_factors: return columns of unit length and their weights, in place of weights of 1.
         return_errors: return `(cp, cp.errors)`.
         callback: called as `callback(cp, error)` at the start and after each iteration. Returning True stops the fit.
+        checkpoint: a file that holds the fit's state while it runs. The same call, made again, goes on from there.
         verbose: whether to show a progress bar; by default, for long fits on a terminal or in a notebook.
         n_jobs: CPU threads; by default, all cores.
 
@@ -84,9 +88,10 @@ def parafac(
     settings = Settings(**{name: value for name, value in locals().items() if name in Settings.__annotations__})
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be a function of (cp, error), got {callback!r}.")
-    with observing(tensor, mask, weights, absent, settings.rank * settings.n_starts, n_jobs) as (data, home):
+    width, als_rank = settings.rank * settings.n_starts, settings.rank if solver == "als" else None
+    with observing(tensor, mask, weights, absent, width, n_jobs, als_rank=als_rank) as (data, home):
         settings.resolve(data)
-        fits = decompose(data, settings, home, callback)
+        fits = decompose(data, settings, home, callback, checkpoint)
     best = int(np.argmin(fits.objectives))
     cp = fits[best]
     warn_of_unobserved(fits.unobserved, settings)
@@ -111,8 +116,8 @@ def batched_parafac(
 ) -> CPBatch:
     """`parafac` of each dense tensor along the first axis, all at once. Each fit stops on its own.
 
-    It takes the options of `parafac`, except `n_starts`, `callback` and `return_errors`. The result is a sequence of
-    what `parafac` returns, and also holds all the `factors` and `weights` stacked.
+    It takes the options of `parafac`, except `n_starts`, `callback`, `checkpoint` and `return_errors`. The result is
+    a sequence of what `parafac` returns, and also holds all the `factors` and `weights` stacked.
     """
     if "n_starts" in options:
         raise TypeError("batched_parafac runs one start for each tensor, and takes no n_starts.")

@@ -1,6 +1,7 @@
 """From the arrays that users pass to `Observations`, on the device that will do the work."""
 
 import math
+import mmap
 from types import ModuleType
 from typing import Any
 
@@ -8,22 +9,34 @@ import numpy as np
 
 from tnbayes import checks
 from tnbayes.backend import Array, as_array, move, namespace, require_memory, select
+from tnbayes.backend.arrays import is_dask
 from tnbayes.backend.threads import Workers
+from tnbayes.decomposition.blocked import Blocked
 from tnbayes.decomposition.dense import Dense
 from tnbayes.decomposition.observations import Observations
 from tnbayes.decomposition.sparse import Sparse
-from tnbayes.tensor.sparse import sum_repeats
+from tnbayes.decomposition.weights import cell_weights, marks
+from tnbayes.tensor.sparse import is_sparse, sum_repeats
 
-
-def is_sparse(tensor: Any) -> bool:
-    """SciPy's and pydata's sparse arrays have `asformat`. Anything else with `coords` must have `data` and `shape`."""
-    return hasattr(tensor, "asformat") or (hasattr(tensor, "coords") and not hasattr(tensor, "__array__"))
+LARGEST_COPY = 2**27  # bytes. A memory-mapped tensor that would take more is read in tiles
 
 
 def observe(
-    tensor: Any, mask: Any, weights: Any, absent: str | None, width: int, workers: Workers, *, batched: bool = False
+    tensor: Any,
+    mask: Any,
+    weights: Any,
+    absent: str | None,
+    width: int,
+    workers: Workers,
+    *,
+    batched: bool = False,
+    als_rank: int | None = None,
 ) -> tuple[Observations, ModuleType]:
-    """The observations, and the array module that results go back to. `width` is the multiply-adds for each cell."""
+    """The observations, and the array module that results go back to.
+
+    `width` is the multiply-adds for each cell. The observations are `Stored`, unless `als_rank` says that they serve
+    only ALS at that rank.
+    """
     if absent is not None:
         checks.choice("absent", absent, ("zero", "missing"))
     if is_sparse(tensor):
@@ -33,31 +46,53 @@ def observe(
     if absent == "missing":
         raise ValueError("absent is for sparse tensors. In a dense one, mark missing cells by NaN or by mask.")
     name = "tensors" if batched else "tensor"
-    tensor, hidden = _dense(name, tensor)
+    tensor = _on_cluster(name, tensor, als_rank) if is_dask(tensor) else _dense(name, tensor)
     _check_shape(name, tensor.shape, 3 if batched else 2)
     home, dtype = namespace(tensor), _precision(name, tensor.dtype)
-    n_copies = 3 if mask is None and weights is None and hidden is None else 6  # with the workspace
-    xp = select(tensor.size * width, tensor, n_bytes=n_copies * tensor.size * dtype.itemsize)
+    given = marks(tensor.shape, "the tensor's shape", mask=mask, weights=weights)
+    n_copies = 6 if given or np.ma.isMaskedArray(tensor) else 3  # with the workspace
+    xp = np if is_dask(tensor) else select(tensor.size * width, tensor, n_bytes=n_copies * tensor.size * dtype.itemsize)
+    is_large = tensor.size * dtype.itemsize > LARGEST_COPY
+    if als_rank and (is_dask(tensor) or (xp is np and is_large and _is_mapped(tensor))):
+        return Blocked(tensor, given, dtype, als_rank, workers), home
     if xp is not home or dtype != tensor.dtype:
         require_memory(tensor.size * dtype.itemsize, xp, f"A {dtype} copy of {name}", "Use float32, or a part of it.")
-    tensor, weights = move(tensor, xp, dtype), _weights(tensor.shape, mask, weights, hidden, xp, "the tensor's shape")
+    tensor, weights = move(as_array(tensor), xp, dtype), cell_weights(tensor, given, xp)
     if not batched:
         tensor, weights = tensor[None], None if weights is None else weights[None]
     return Dense(tensor, weights, workers), home
 
 
-def _dense(name: str, tensor: Any) -> tuple[Array, Array | None]:
-    """The array, and the cells that a masked array hides."""
+def _on_cluster(name: str, tensor: Any, als_rank: int | None) -> Any:
+    if not als_rank:
+        raise TypeError(
+            f"{name} is a Dask collection, which only parafac, non_negative_parafac and project take, with "
+            "solver='als'. If it fits in memory, pass its `.compute()`."
+        )
+    if not hasattr(tensor, "to_delayed") or not isinstance(tensor._meta, np.ndarray):
+        raise TypeError(f"{name} must be a Dask array of NumPy blocks. Of an xarray object, pass its `.data`.")
+    if math.isnan(tensor.size):
+        raise ValueError(f"The chunks of {name} have unknown sizes. Call its `compute_chunk_sizes()` first.")
+    return tensor
+
+
+def _is_mapped(array: Any) -> bool:
+    """Whether the array's memory is a file's. Its class does not tell: views lose that, and copies keep it."""
+    while isinstance(array, np.ndarray | memoryview):
+        array = array.obj if isinstance(array, memoryview) else array.base
+    return isinstance(array, mmap.mmap)
+
+
+def _dense(name: str, tensor: Any) -> Array:
+    """An array, or a masked one."""
     if isinstance(tensor, list | tuple) and tensor and all(hasattr(item, "shape") for item in tensor):
         if len(shapes := {item.shape for item in tensor}) > 1:
             raise ValueError(f"The items of {name} must all have one shape, got {sorted(shapes)}.")
         if any(map(is_sparse, tensor)):
             raise TypeError(f"The items of {name} must be dense. Call parafac on each sparse tensor.")
         tensor = (np.ma if any(map(np.ma.isMaskedArray, tensor)) else namespace(*tensor)).stack(tensor)
-    if np.ma.isMaskedArray(tensor):
-        return np.asarray(tensor.data), np.ma.getmaskarray(tensor)
     try:
-        return as_array(tensor), None
+        return tensor if np.ma.isMaskedArray(tensor) else as_array(tensor)
     except ValueError as error:
         raise ValueError(f"{name} must be a rectangular array of numbers. {error}") from None
 
@@ -79,7 +114,8 @@ def _sparse(
     n_indices = len(tensor.data) * len(shape)  # the entries are held once for each mode
     xp = select(n_indices * width, tensor.data, n_bytes=n_indices * (4 * len(shape) + 32))
     x = move(tensor.data, xp, _precision("tensor", tensor.data.dtype))
-    w = _weights(x.shape, mask, weights, None, xp, "one value for each stored entry of a sparse tensor")
+    given = marks(x.shape, "one value for each stored entry of a sparse tensor", mask=mask, weights=weights)
+    w = cell_weights(x, given, xp)
     indices = xp.stack([move(index, xp, np.int32) for index in tensor.coords])
     if len(x) == 0:
         indices, x, w = xp.zeros((len(shape), 1), np.int32), xp.full(1, 0 if zeros else np.nan, x.dtype), None
@@ -107,29 +143,3 @@ def _precision(name: str, dtype: np.dtype) -> np.dtype:
     if dtype.kind == "c":
         return np.dtype(np.complex64 if dtype.itemsize == 8 else np.complex128)
     return np.dtype(np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64)
-
-
-def _weights(shape: tuple[int, ...], mask: Any, weights: Any, hidden: Any, xp: ModuleType, rule: str) -> Array | None:
-    """The product of the mask, the weights and the cells that are not hidden, if any is given."""
-    result = None if hidden is None else ~move(hidden, xp)
-    for name, given in (("mask", mask), ("weights", weights)):
-        if given is None:
-            continue
-        if is_sparse(given):
-            raise TypeError(f"{name} must be a dense array, with {rule}. See also absent='missing'.")
-        array = as_array(given.filled(0) if np.ma.isMaskedArray(given) else given)
-        if array.dtype.kind not in "biuf":
-            raise TypeError(f"{name} must hold real numbers or booleans, got an array of {array.dtype}.")
-        if array.ndim > len(shape) or any(
-            n not in (1, m) for n, m in zip(array.shape[::-1], shape[::-1], strict=False)
-        ):
-            raise ValueError(f"{name} has shape {array.shape}, but must have {rule}, {shape}, or broadcast to it.")
-        array = move(array, xp)
-        if name == "mask" and array.dtype != bool:
-            if ((array != 0) & (array != 1)).any():
-                raise ValueError("mask must be 1 for observed cells and 0 for missing ones. Pass others as weights.")
-            array = array != 0
-        elif array.dtype != bool and not (array.min() >= 0 and array.max() < np.inf):
-            raise ValueError("weights must be finite and not negative. A missing cell has weight 0.")
-        result = array if result is None else result * array
-    return None if result is None else xp.broadcast_to(result, shape)

@@ -3,17 +3,21 @@
 import math
 from abc import ABC, abstractmethod
 from types import ModuleType
-from typing import NamedTuple, Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
-from tnbayes.backend import Array, Stream, namespace, require_memory, to_numpy
+from tnbayes.backend import Array, Stream
 from tnbayes.backend.threads import Workers
-from tnbayes.kernels.dispatch import form_for
+
+SKETCH = Stream((0, 0))  # the SVD start does not depend on the seed
 
 
 class NothingObservedError(ValueError):
     """Every cell of a tensor is missing."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} has no observed cell: all are NaN or masked."
 
 
 class Products(Protocol):
@@ -26,15 +30,6 @@ class Products(Protocol):
     def forget(self) -> None: ...
 
 
-class Sample(NamedTuple):
-    """Cells over which `sum (a A(m) - b T(m))` is an unbiased estimate of the loss `mean w (A(m) - x T(m))`."""
-
-    indices: Array  # (N, steps, n)
-    a: Array  # (tensors, steps, n)
-    b: Array  # (tensors, steps, n)
-    x: Array  # (tensors, steps, n); 0 where b is
-
-
 class Observations(ABC):
     """One or more tensors of one shape, with a weight w for each cell x. Missing cells have weight 0.
 
@@ -42,8 +37,8 @@ class Observations(ABC):
     them depends on units, and the tensor need not be copied.
 
     Attributes, the last five on the host and with one entry for each tensor:
-        values: `w x`.
-        weights: w, or None if it is 1 everywhere.
+        n_stored: the cells of each tensor that a pass reads.
+        is_weighted: whether w is anywhere other than 1.
         scale: see above.
         units: a fitted model times this is in the user's units.
         is_zero: whether every observed cell is 0.
@@ -51,86 +46,36 @@ class Observations(ABC):
         n_observed: the number of cells with a positive weight.
     """
 
-    def __init__(self, shape: tuple[int, ...], x: Array, w: Array | None, n_zeros: float, workers: Workers) -> None:
-        """From stored cells, as contiguous (tensors, cells), and the number of other cells, which are zeros."""
-        self.shape, self.dtype, self.xp, self.workers = shape, x.dtype, namespace(x), workers
-        xp, size, real = self.xp, float(math.prod(shape)), x.real.dtype
-        self.mean_weight, self.n_observed, self.units = np.ones(len(x)), np.full(len(x), size), np.ones(len(x))
-        squares = self._squares(x) if w is None else None
-        if squares is None or np.isnan(squares).any():
-            require_memory(
-                3 * x.nbytes, xp, "A tensor with holes or weights", "Pass its observed cells as a sparse one."
-            )
-            w = xp.where(xp.isnan(x), False, True if w is None else w)
-            x, squares = xp.where(w > 0, x, 0), None
-            self.n_observed = to_numpy((w > 0).sum(axis=1)) + n_zeros
-            if not self.n_observed.all():
-                raise NothingObservedError(
-                    f"{self._name(self.n_observed == 0)} has no observed cell: all are NaN or masked."
-                )
-            self.mean_weight = (to_numpy(w.sum(axis=1, dtype=np.float64)) + n_zeros) / size
-            if w.dtype == bool and (self.n_observed == size).all():
-                w = None
-            else:
-                w = xp.multiply(w, xp.asarray(1 / self.mean_weight)[:, None], out=xp.empty(x.shape, real))
-        squares = self._squares(x) if squares is None else squares
-        limit = 1e40 if real == np.float32 else 1e200
-        if not np.all((1 / limit < squares) & (squares < limit)):
-            peak = to_numpy(xp.abs(x).max(axis=1)).astype(float)
-            if not np.isfinite(peak).all():
-                raise ValueError(
-                    f"{self._name(~np.isfinite(peak))} holds infinite values. Set them to NaN to skip them."
-                )
-            self.units = np.where(peak > 0, peak, 1)
-            x = x / xp.asarray(self.units, dtype=real)[:, None]
-            squares = self._squares(x)
-        if w is not None:
-            x *= xp.sqrt(w)  # a copy by now
-            squares = self._squares(x)
-            x *= xp.sqrt(w)
-        self.values, self.weights, self.is_zero = x, w, squares == 0
-        self.scale = 1 / np.sqrt(squares + self.is_zero)
-        self.units = self.units / self.scale
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    xp: ModuleType
+    workers: Workers
+    n_stored: int
+    is_weighted: bool
+    scale: np.ndarray
+    units: np.ndarray
+    is_zero: np.ndarray
+    mean_weight: np.ndarray
+    n_observed: np.ndarray
 
     def __len__(self) -> int:
         return len(self.scale)
 
     def take(self, members: np.ndarray) -> Self:
         """The data of some fits of a batch. Several starts all share the one tensor."""
-        if len(self) in (1, len(members)):
-            return self
-        part = object.__new__(type(self))
-        vars(part).update(vars(self))
-        for name in ("scale", "units", "is_zero", "mean_weight", "n_observed"):
-            setattr(part, name, getattr(self, name)[members])
-        index = self.xp.asarray(members)
-        part.values, part.weights = self.values[index], None if self.weights is None else self.weights[index]
-        return part
+        return self
 
     def scarcity(self, rank: int) -> np.ndarray:
         """The share of cells that are missing, times the model's parameters for each observed cell (at most 1)."""
         missing = 1 - self.n_observed / float(math.prod(self.shape))
         return missing * np.minimum(rank * sum(self.shape) / self.n_observed, 1)
 
-    def cells(self) -> Array:
-        """The stored x, times `scale` and `units`: as the user gave them, with 0 for missing."""
-        factor = self.xp.asarray(self.scale * self.units, dtype=self.values.real.dtype)[:, None]
-        return (self.values if self.weights is None else divide(self.values, self.weights)) * factor
-
-    def _squares(self, values: Array) -> np.ndarray:
-        with np.errstate(over="ignore", invalid="ignore"):
-            return to_numpy(form_for("contractions", values).sum_of_squares(values, self.workers))
-
-    def _name(self, which: np.ndarray) -> str:
-        return "tensor" if len(which) == 1 else f"tensors[{np.argmax(which)}]"
-
     @abstractmethod
-    def products(self, width: int, free: tuple[int, ...]) -> Products:
-        """MTTKRPs of `values`."""
+    def mttkrps(self, width: int, pair_width: int, free: tuple[int, ...]) -> tuple[Products, Products | None, float]:
+        """MTTKRPs of `w x`; if there are weights, those of w less a common weight; and that weight.
 
-    @abstractmethod
-    def weight_products(self, width: int, free: tuple[int, ...]) -> tuple[Products, float]:
-        """MTTKRPs of the weights less a common weight, and that weight."""
+        For each mode, the first must be asked for before the second.
+        """
 
     @abstractmethod
     def residual(self, factors: list[Array]) -> Array:
@@ -141,25 +86,24 @@ class Observations(ABC):
         """For each mode, whether each slice is wholly missing, (tensors, size), on the host."""
 
     @abstractmethod
-    def fibres(self, mode: int, rank: int, stream: Stream, tensors: slice) -> Array:
+    def fibres(self, mode: int, rank: int, tensors: slice) -> Array:
         """(tensors, some, size of the mode): rows whose leading singular vectors are about those of the unfolding."""
 
     @abstractmethod
-    def sample(self, n_steps: int, n_cells: int, stream: Stream) -> Sample:
-        """Random cells for each of some steps, the same ones for every tensor."""
-
-    @abstractmethod
-    def split(self, share: float, stream: Stream) -> tuple["Observations", "Observations"]:
-        """One tensor without a random share of its cells, and with only those."""
-
-    @abstractmethod
-    def compress(self, bases: list[Array], core: Array, with_data: bool) -> Array:
-        """`w (Tucker(core, bases) - scale x)`, or without x, times the bases' adjoints in every mode. One tensor."""
+    def fingerprint(self) -> list[Any]:
+        """Arrays and numbers that, with the attributes, tell this data from any other."""
 
 
-def divide(values: Array, weights: Array) -> Array:
-    """With 0 where both are 0."""
-    return values / (weights + (weights == 0))
+def is_in_range(squares: Any, dtype: np.dtype) -> bool:
+    """Whether data with these sums of squares can be multiplied as it is, without overflow or underflow."""
+    limit = 1e40 if np.finfo(dtype).bits == 32 else 1e200
+    return bool(np.all((1 / limit < squares) & (squares < limit)))
+
+
+def sampled_fibres(shape: tuple[int, ...], mode: int, rank: int, xp: ModuleType) -> Array | None:
+    """The other modes' indices, (N - 1, some), of the fibres that a dense tensor's start reads; None for all."""
+    others, count = shape[:mode] + shape[mode + 1 :], max(8 * rank + 32, 2**19 // shape[mode])
+    return random_indices(others, (count,), SKETCH.at(chain=mode), xp) if math.prod(others) > count else None
 
 
 def random_indices(shape: tuple[int, ...], size: tuple[int, ...], stream: Stream, xp: ModuleType) -> Array:

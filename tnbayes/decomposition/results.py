@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tnbayes.backend import Array, move, namespace, to_numpy
+from tnbayes.checkpoint import State, restored, stored
 from tnbayes.decomposition.observations import Observations
 from tnbayes.decomposition.settings import Settings
 from tnbayes.decomposition.starts import Start
@@ -48,6 +49,16 @@ class Fits:
         for kept, factor in zip(self.factors, factors, strict=True):
             kept[target] = factor[source]
         return ended
+
+    def state(self) -> State:
+        """What a checkpoint holds of a record that is still growing."""
+        logs = np.concatenate(self._members), np.concatenate(self._errors)
+        return {"factors": stored(self.factors), "tallies": stored([self.status, self.n_iter]), "logs": logs}
+
+    def resume(self, state: State) -> None:
+        self.factors = restored(state["factors"], namespace(*self.factors))
+        self.status, self.n_iter = restored(state["tallies"], np)
+        self.log(*state["logs"])
 
     def trace(self, fit: int) -> np.ndarray:
         """The error after each of a fit's iterations."""
@@ -120,7 +131,7 @@ class CPBatch(Sequence):
             fits.status[(self.growth < 1e-24) & ~self._is_zero] = COLLAPSED
         self.converged = fits.status == CONVERGED
         # A matrix has a best fit at any rank, and an exact fit needs no better one.
-        is_exact = (fits.errors < max(1e-6, 1e3 * np.finfo(data.dtype).eps)) & (data.weights is None)
+        is_exact = (fits.errors < max(1e-6, 1e3 * np.finfo(data.dtype).eps)) & (not data.is_weighted)
         can_degenerate = len(settings.free) > 2 and settings.loss == "gaussian" and settings.n_iter_max > 0
         self.degenerate = (self.growth > DEGENERATE_GROWTH) & ~is_exact & ~self._is_zero & can_degenerate
         self.is_amiss = self.degenerate | (fits.status == COLLAPSED)

@@ -89,7 +89,7 @@ class Settings:
             if self.init.dtype.kind == "c" and data.dtype.kind != "c":
                 raise ValueError("init is complex, but the tensor is real. Convert the tensor to a complex type.")
         elif self.is_race and self.solver == "als" and self.n_iter_max and data.scarcity(self.rank)[0] > _SCARCE:
-            self.n_starts = min(max(_RACE_WORK // (data.values.size * self.rank**2), 1), _RACE_STARTS)
+            self.n_starts = min(max(_RACE_WORK // (data.n_stored * self.rank**2), 1), _RACE_STARTS)
 
     def is_solved_exactly(self, mode: int) -> bool:
         """Whether a mode's update is one linear solve."""

@@ -8,10 +8,11 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from tnbayes.backend import Array, to_numpy
-from tnbayes.decomposition.observations import Observations, Sample
+from tnbayes.checkpoint import Checkpoint, State, restored, stored
 from tnbayes.decomposition.results import CONVERGED, DIVERGED, RUNNING, STOPPED, UNSETTLED, Fits, Watch
 from tnbayes.decomposition.settings import Settings
 from tnbayes.decomposition.starts import Start
+from tnbayes.decomposition.stored import Sample, Stored
 from tnbayes.kernels.dispatch import form_for
 from tnbayes.kernels.formulas import adam_rates
 from tnbayes.kernels.sampled import BERNOULLI, FLOOR, GAUSSIAN, POISSON, Descent
@@ -22,7 +23,7 @@ _PATIENCE = 5  # iterations without progress before the learning rate is halved
 _LAST_RATE = 2e-4  # a fit has converged when it stalls at this learning rate, or a sixteenth of the first if less
 
 
-def fit_sgd(data: Observations, settings: Settings, start: Start, watch: Watch) -> Fits:
+def fit_sgd(data: Stored, settings: Settings, start: Start, watch: Watch, checkpoint: Checkpoint) -> Fits:
     """Iterate until every fit has ended. An iteration synchronises once, to read each fit's error."""
     xp, fits, loss = data.xp, Fits(start.factors), _LOSSES[settings.loss]
     n, kernel, offsets = len(fits.status), form_for("sampled", data.values), [0, *accumulate(data.shape)]
@@ -31,7 +32,7 @@ def fit_sgd(data: Observations, settings: Settings, start: Start, watch: Watch) 
     n_cells = settings.batch_size or _batch_size(data)
     firsts = xp.asarray(offsets[:-1])[:, None, None]
 
-    def draw(part: Observations, members: np.ndarray, n_steps: int, n_cells: int, **address: int) -> Sample:
+    def draw(part: Stored, members: np.ndarray, n_steps: int, n_cells: int, **address: int) -> Sample:
         indices, a, b, x = part.sample(n_steps, n_cells, settings.stream.at(purpose=2, **address))
         gain = xp.asarray(gains[members[: len(part)] % len(gains)], dtype=data.dtype)[:, None, None]
         # The factor keeps gradients well above Adam's epsilon, however many rows share them.
@@ -41,11 +42,22 @@ def fit_sgd(data: Observations, settings: Settings, start: Start, watch: Watch) 
         divisors = xp.asarray(multipliers[:, members, None, None], dtype=data.dtype)
         return [state.tables[:, a:b] / d for (a, b), d in zip(pairwise(offsets), divisors, strict=True)]
 
-    is_exact = loss == GAUSSIAN and data.values.shape[1] <= 30 * _DRAWS * _STEPS * n_cells  # a pass costs little then
+    is_exact = loss == GAUSSIAN and data.n_stored <= 30 * _DRAWS * _STEPS * n_cells  # a pass costs little then
     members, part, measure = np.arange(n), data, None
     status, least, stalls, halvings = np.full(n, RUNNING), np.full(n, np.inf), np.zeros(n, int), np.zeros(n, int)
     fits.errors, n_halvings = np.zeros(n), max(4, math.ceil(math.log2(settings.learning_rate / _LAST_RATE)))
-    for n_done in range(1, settings.n_iter_max + 1):
+    n_done = 0
+    if (saved := checkpoint.state) is not None:
+        fits.resume(saved["fits"])
+        n_done, members, status, least, stalls, halvings, fits.errors = restored(saved["tallies"], np)
+        part, state = data.take(members), Descent._make(restored(saved["descent"], xp))
+
+    def progress() -> State:
+        tallies = n_done, members, status, least, stalls, halvings, fits.errors
+        return {"fits": fits.state(), "tallies": stored(tallies), "descent": stored(state)}
+
+    while True:
+        n_done += 1
         paced = state._replace(pace=state.pace * xp.asarray(0.5 ** halvings[members, None], dtype=data.dtype))
         for draws in range((n_done - 1) * _DRAWS, n_done * _DRAWS):
             rows, a, b, _ = draw(part, members, _STEPS, n_cells, step=1 + draws)
@@ -77,13 +89,14 @@ def fit_sgd(data: Observations, settings: Settings, start: Start, watch: Watch) 
         if len(left) <= 0.75 * len(members):
             members, part, index, measure = members[left], part.take(left), xp.asarray(left), None
             state = Descent._make([*(array[index] for array in state[:5]), *state[5:]])
+        checkpoint.offer(progress)
     if loss == GAUSSIAN and not is_exact:
         fits.errors = np.sqrt(to_numpy(data.residual(fits.factors)))
     fits.objectives = fits.errors
     return fits
 
 
-def _gains(data: Observations, loss: int) -> np.ndarray:
+def _gains(data: Stored, loss: int) -> np.ndarray:
     """What multiplies the stored x: to a mean square of 1, to a mean of 1, or back to zeros and ones."""
     xp, size = data.xp, float(math.prod(data.shape))
     if loss == GAUSSIAN:
@@ -97,7 +110,7 @@ def _gains(data: Observations, loss: int) -> np.ndarray:
     return data.scale * data.units
 
 
-def _first_state(data: Observations, settings: Settings, start: Start, gains: np.ndarray) -> tuple[Descent, np.ndarray]:
+def _first_state(data: Stored, settings: Settings, start: Start, gains: np.ndarray) -> tuple[Descent, np.ndarray]:
     """Adam's state, with entries of a like size in every mode; and what each factor was multiplied by, (N, fits)."""
     xp, order, size, loss = data.xp, len(data.shape), float(math.prod(data.shape)), _LOSSES[settings.loss]
     typical = np.sqrt(to_numpy(xp.stack([(f * f).mean(axis=(1, 2), dtype=np.float64) for f in start.factors])))
@@ -120,13 +133,13 @@ def _first_state(data: Observations, settings: Settings, start: Start, gains: np
     return Descent(tables, *moments, by_row(pace), by_row(decay), by_row(floor[:, None])[0], loss), multipliers
 
 
-def _batch_size(data: Observations) -> int:
+def _batch_size(data: Stored) -> int:
     """One to four observed cells for each row, all of which a step must update. Holes are drawn too, and skipped."""
-    least, stored = max(256, sum(data.shape)), data.values.shape[1]
+    least, stored = max(256, sum(data.shape)), data.n_stored
     return int(min(np.clip(stored / 32, least, 4 * least) * max(1, stored / data.n_observed.min()), 2**17))
 
 
-def _estimator(data: Observations, loss: int, cells: Sample) -> Callable[[Array], Array]:
+def _estimator(data: Stored, loss: int, cells: Sample) -> Callable[[Array], Array]:
     """The deviance of models on some cells, over that of the model 0 (Gaussian) or of the best constant (others)."""
     xp, kernel = data.xp, form_for("sampled", data.values)
     a, b, x = (array[:, 0].astype(np.float64) for array in cells[1:])

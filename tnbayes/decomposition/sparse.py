@@ -3,17 +3,19 @@
 import math
 from functools import reduce
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from tnbayes.backend import Array, Stream, namespace, row_blocks, to_numpy
 from tnbayes.backend.threads import Workers
-from tnbayes.decomposition.observations import Observations, Products, Sample, divide, random_indices
+from tnbayes.decomposition.observations import SKETCH, Products, random_indices
+from tnbayes.decomposition.stored import Sample, Stored, divide
 from tnbayes.kernels.dispatch import form_for
 from tnbayes.tensor.sparse import Entries, SparseProducts, sum_repeats
 
 
-class Sparse(Observations):
+class Sparse(Stored):
     """Distinct cells at `indices`, (N, n). `x` and `w` are (n,)."""
 
     def __init__(
@@ -48,12 +50,15 @@ class Sparse(Observations):
         n_cells = float(math.prod(self.shape)) * bool(self.absent_weight)
         return [(to_numpy(count) == n_cells / len(count))[None] for count in counts]
 
-    def fibres(self, mode: int, rank: int, stream: Stream, tensors: slice) -> Array:
+    def fibres(self, mode: int, rank: int, tensors: slice) -> Array:
         products = self.products(2 * rank + 8, (mode,))  # random mixtures of the fibres
         for other, columns in enumerate(products.columns):
             if other != mode:
-                columns[...] = 2 * stream.at(step=other).uniform(columns.shape, self.xp) - 1
+                columns[...] = 2 * SKETCH.at(chain=mode, step=other).uniform(columns.shape, self.xp) - 1
         return products.mttkrp(mode).transpose(0, 2, 1) * self.xp.asarray(self.scale)
+
+    def fingerprint(self) -> list[Any]:
+        return [self._entries.indices, self._entries.values, self.absent_weight]
 
     def sample(self, n_steps: int, n_cells: int, stream: Stream) -> Sample:
         xp, n, size = self.xp, self.values.shape[1], float(math.prod(self.shape))
@@ -72,7 +77,7 @@ class Sparse(Observations):
         pairs = zip(parts, (anywhere, zeros + self.absent_weight / n_cells, zeros, zeros), strict=True)
         return Sample(*(xp.concatenate(pair, axis=2) for pair in pairs))
 
-    def split(self, share: float, stream: Stream) -> tuple[Observations, Observations]:
+    def split(self, share: float, stream: Stream) -> tuple[Stored, Stored]:
         xp, indices, x = self.xp, self._entries.indices, self.cells()[0]
         w = xp.ones(len(x)) if self.weights is None else self.weights[0] * self.mean_weight[0]
         held = stream.uniform(x.shape, xp) < share

@@ -6,10 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tnbayes.backend import Array, Stream, move, namespace, require_memory, row_blocks, to_numpy
-from tnbayes.decomposition.observations import Observations
+from tnbayes.decomposition.observations import SKETCH, Observations
 from tnbayes.decomposition.settings import Settings
 
-_SKETCH = Stream((0, 0))  # the SVD start does not depend on the seed
 _OVERSAMPLING = 8
 
 
@@ -28,7 +27,7 @@ class Start(NamedTuple):
 def make_start(data: Observations, settings: Settings) -> Start:
     """`init` for each tensor; or for one tensor, `init` and then random starts."""
     xp, n, rank, free = data.xp, len(data) * settings.n_starts, settings.rank, settings.free
-    by_row = 0 if data.weights is None or settings.solver == "sgd" else rank + 1
+    by_row = rank + 1 if data.is_weighted and settings.solver == "als" else 0
     n_bytes = n * rank * (sum(data.shape) * (8 + by_row) + rank * len(data.shape)) * data.dtype.itemsize
     require_memory(n_bytes, xp, f"A fit of rank {rank} to shape {data.shape}", "Lower rank or n_starts.")
     factors = [xp.empty((n, size, rank), data.dtype) for size in data.shape]
@@ -96,10 +95,10 @@ def _start_from_svd(factors: list[Array], data: Observations, settings: Settings
 
     def fill(tensors: slice) -> None:
         for mode in modes:
-            fibres = data.fibres(mode, settings.rank, _SKETCH.at(chain=mode), tensors)
+            fibres = data.fibres(mode, settings.rank, tensors)
             _set_singular_vectors(factors[mode][tensors], fibres)
 
-    data.workers.map(fill, row_blocks(len(data), data.values.shape[1], data.xp))
+    data.workers.map(fill, row_blocks(len(data), data.n_stored, data.xp))
 
 
 def _set_singular_vectors(factor: Array, fibres: Array) -> None:
@@ -107,7 +106,7 @@ def _set_singular_vectors(factor: Array, fibres: Array) -> None:
     xp, (_, size, rank) = namespace(factor), factor.shape
     columns, width, basis = fibres.transpose(0, 2, 1), rank + _OVERSAMPLING, None
     if min(columns.shape[1:]) > max(3 * width, 100):  # subspace iteration (Halko, Martinsson and Tropp 2011)
-        basis = move(_SKETCH.uniform((size, width)) - 0.5, xp)
+        basis = move(SKETCH.uniform((size, width)) - 0.5, xp)
         for _ in range(2):
             basis = xp.linalg.qr(columns @ (fibres.conj() @ basis))[0]
         fibres = fibres @ basis.conj()

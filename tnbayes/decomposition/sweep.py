@@ -23,21 +23,21 @@ class Sweep:
         xp, (n, _, rank), free = data.xp, factors[0].shape, settings.free
         self._data, self._settings, self._factors = data, settings, factors
         self._kernels = form_for("factor_update", factors[0])
-        self._grams = xp.stack([factor.transpose(0, 2, 1) @ factor.conj() for factor in factors])
+        self.grams = xp.stack([factor.transpose(0, 2, 1) @ factor.conj() for factor in factors])
         self.sums = xp.zeros((n, 5))
-        self._penalties = Penalties(settings, ridges, factors, self._grams)
+        self._penalties = Penalties(settings, ridges, factors, self.grams)
         self._terms = xp.zeros((2, n, rank), factors[0].real.dtype)
-        shared = self._grams, self.sums, xp.asarray(np.resize(data.scale, n)), self._terms[0], self._terms[1]
+        shared = self.grams, self.sums, xp.asarray(np.resize(data.scale, n)), self._terms[0], self._terms[1]
         self._updates = [
             Update(factors[m], *shared, m, _passes(data, settings, m), m in settings.non_negative, m == free[-1])
             for m in free
         ]
         self._tied = {mode for mode in free if mode in settings.unimodal or settings.smoothness[mode]}
         self._starts, self._is_complex = n // len(data), data.dtype.kind == "c"
-        self._right = data.products(self._starts * rank, free)
-        self._columns, self._rows = self._by_fit(self._right), None
-        if data.weights is not None:
-            self._rows, self._common_weight = data.weight_products(self._starts * rank * (rank + 1) // 2, free)
+        width = self._starts * rank
+        self._right, self._rows, self._common_weight = data.mttkrps(width, width * (rank + 1) // 2, free)
+        self._columns = self._by_fit(self._right)
+        if self._rows is not None:
             self._pairs = self._by_fit(self._rows)
         for mode in range(len(factors)):
             self._publish(mode)
@@ -70,6 +70,10 @@ class Sweep:
         for state in self._updates:
             self._kernels.extrapolate(state, kept[state.mode], momentum)
             self._publish(state.mode)
+        self.forget()
+
+    def forget(self) -> None:
+        """Drop the partial results of passes. The next sweep then depends only on the factors and `grams`."""
         self._right.forget()
         if self._rows is not None:
             self._rows.forget()
@@ -85,7 +89,7 @@ class Sweep:
         xp, rows = self._data.xp, products.mttkrp(mode)
         rows = self._unfold_starts(rows) if self._starts > 1 else rows
         if self._common_weight:
-            shared: Array = math.prod(gram for other, gram in enumerate(self._grams) if other != mode)
+            shared: Array = math.prod(gram for other, gram in enumerate(self.grams) if other != mode)
             # The raised diagonal keeps a matrix positive where the holes cancel all but rounding errors.
             shared = shared * (1 + 8 * np.finfo(shared.dtype).eps * xp.eye(shared.shape[1], dtype=shared.dtype))
             lower = xp.concatenate([shared[:, r, : r + 1] for r in range(shared.shape[1])], axis=1)
@@ -107,4 +111,4 @@ def _passes(data: Observations, settings: Settings, mode: int) -> int:
     """Of coordinate descent: as many as cost about a quarter of the MTTKRP."""
     if mode not in settings.non_negative and not settings.l1_reg[mode]:
         return 0
-    return min(max(data.values.shape[1] // (4 * data.shape[mode] * settings.rank), 3), 10)
+    return min(max(data.n_stored // (4 * data.shape[mode] * settings.rank), 3), 10)

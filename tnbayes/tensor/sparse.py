@@ -3,6 +3,7 @@
 import math
 from functools import cached_property
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
@@ -77,3 +78,8 @@ def sum_repeats(shape: tuple[int, ...], indices: Array, values: Array) -> tuple[
         ends = xp.concatenate([firsts, xp.full(1, len(order))])
         sums += segment_sums(values[:, order[repeats]].T, ends - xp.arange(len(ends))).T
     return indices[:, order[firsts]], sums
+
+
+def is_sparse(tensor: Any) -> bool:
+    """SciPy's and pydata's sparse arrays have `asformat`. Anything else with `coords` must have `data` and `shape`."""
+    return hasattr(tensor, "asformat") or (hasattr(tensor, "coords") and not hasattr(tensor, "__array__"))

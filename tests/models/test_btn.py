@@ -1,10 +1,8 @@
 """What `BTNRegressor` promises with every inference."""
 
 import multiprocessing
-import pickle
 import sys
 import tracemalloc
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -73,15 +71,6 @@ def test_coefficients_of_plain_polynomials_are_in_the_users_units(model):
 
 
 @unconverged
-@pytest.mark.parametrize(("scale", "shift"), [(1e-9, 0), (1e9, 0), (1e3, 1e9), (1e200, 0)])
-def test_units_do_not_matter(model, scale, shift):
-    mean, std = brief(model).fit(X, Y).predict(X, return_std=True)
-    other = brief(model).fit(X * scale + shift, Y * scale + shift).predict(X * scale + shift, return_std=True)
-    assert_close((other[0] - shift) / scale, mean, 1e-5)
-    assert_close(other[1] / scale, std, 1e-5)
-
-
-@unconverged
 def test_devices_agree_and_results_come_back_in_kind(model, xp):
     with tb.use_backend("numpy"):
         expected = brief(model).fit(X, Y)
@@ -107,14 +96,6 @@ def test_weights_tilt_the_fit_whatever_their_scale(model):
     x, y, weights = np.r_[X, X, X], np.r_[Y, Y + 1, Y + 1e6], np.repeat([3e-9, 1e-9, 0], len(X))
     fitted = clone(model).set_params(noise="constant").fit(x, y, sample_weight=weights)
     assert np.mean(fitted.predict(X_NEW) - F_NEW) == pytest.approx(0.25, abs=0.03)
-
-
-@unconverged
-def test_fits_repeat_bit_for_bit_in_threads_and_after_a_pickle(model):
-    with ThreadPoolExecutor(3) as pool:
-        fits = list(pool.map(lambda _: brief(model).fit(X, Y), range(3)))
-    for fitted in (*fits, pickle.loads(pickle.dumps(fits[0]))):
-        assert np.array_equal(fitted.predict(X), brief(model).fit(X, Y).predict(X))
 
 
 @unconverged

@@ -1,11 +1,13 @@
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from scipy.special import ndtr
 
 import tnbayes as tb
 from tests.helpers import assert_close, normal, rmse, table
 from tnbayes.features import Cosine
+from tnbayes.inference import Gibbs, MeanField, Structured
 
 X, _, F = table(600)
 X_NEW, _, F_NEW = table(500, seed=1)
@@ -53,6 +55,8 @@ def test_a_weight_counts_a_row_that_many_times():
         pd.Series(IS_ONE, dtype="boolean"),
         pd.Series(np.where(IS_ONE, "b", "a"), dtype="category"),
         pd.Series(np.where(IS_ONE, "b", "a"), dtype="string"),
+        pl.Series(np.where(IS_ONE, "b", "a"), dtype=pl.Categorical),
+        pl.Series(IS_ONE),
     ],
 )
 def test_the_type_of_the_labels_does_not_matter(labels):
@@ -79,6 +83,7 @@ def test_devices_agree(xp):
         (np.r_[IS_ONE[1:], np.nan], "missing.*row 599"),
         (["a", "b", None] * 200, "missing.*row 2"),
         (pd.Series(["a", pd.NA, "b"] * 200, dtype="string"), "missing.*row 1"),
+        (pl.Series(["a", "b", None] * 200), "missing.*row 2"),
         (np.array(["a", 1] * 300, dtype=object), "mixes text"),
         (IS_ONE[1:], "each of the 600 rows"),
     ],
@@ -86,3 +91,39 @@ def test_devices_agree(xp):
 def test_bad_labels_are_named(labels, message):
     with pytest.raises((ValueError, TypeError), match=message):
         small().fit(X, labels)
+
+
+@pytest.mark.parametrize("inference", ["gibbs", "structured", "mean_field"])
+def test_every_inference_classifies(inference):
+    model = tb.BTNClassifier(3, inference=inference, random_state=0).fit(X, IS_ONE)
+    chances = model.predict_proba(X_NEW)
+    assert rmse(chances[:, 1], ndtr(2 * F_NEW)) < 0.1
+    assert_close(np.exp(model.predict_log_proba(X_NEW)), chances)
+    assert_close(ndtr(model.sample_functions(X_NEW[:20], 2000)).mean(axis=0), chances[:20, 1], 0.02)
+
+
+@unconverged
+@pytest.mark.parametrize(
+    "inference", [Gibbs(warm_up=20, max_iter=40), Structured(max_iter=300), MeanField(max_iter=300)]
+)
+def test_every_inference_takes_separable_classes_and_a_class_of_one_row(inference):
+    y = np.where(X[:200, 0] > 0, "right", "left")
+    y[0] = "odd"
+    model = tb.BTNClassifier(3, inference=inference, random_state=0).fit(X[:200], y)
+    assert model.score(X_NEW, np.where(X_NEW[:, 0] > 0, "right", "left")) > 0.95
+    assert np.isfinite(model.predict_log_proba(100 * X_NEW)).all()
+    assert model.sample_functions(X_NEW, 2).shape == (2, 500, 3)
+
+
+@unconverged
+def test_class_weights_multiply_the_rows_weights():
+    y, weights = np.where(F > 0.8, "rare", "common"), np.exp(normal(600))
+    ratio = weights[y == "common"].sum() / weights[y == "rare"].sum()
+    expected = small(max_iter=10).fit(X, y, weights * np.where(y == "rare", ratio, 1)).predict_proba(X_NEW)
+    for class_weight in ("balanced", {"rare": ratio}, {"rare": 2 * ratio, "common": 2, "in another fold": 1}):
+        assert_close(
+            small(max_iter=10, class_weight=class_weight).fit(X, y, weights).predict_proba(X_NEW), expected, 1e-7
+        )
+    for class_weight in ("equal", {"Rare": 2}, {"rare": -1}):
+        with pytest.raises(ValueError, match="class_weight"):
+            small(class_weight=class_weight).fit(X, y)

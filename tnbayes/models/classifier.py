@@ -81,10 +81,10 @@ def _encode(y: Any) -> tuple[np.ndarray, np.ndarray]:
     is_missing = np.asarray(labels.isna()) if hasattr(labels, "isna") else np.ma.getmask(labels)
     labels = column_or_1d(labels, warn=True)
     if not np.any(is_missing) and labels.dtype.kind in "fO":
-        is_missing = (labels != labels) | np.equal(labels, None)  # type: ignore[call-overload]
+        is_missing = (labels != labels) | np.equal(labels, None) | (labels == np.inf)  # type: ignore[call-overload]
     if np.any(is_missing):
         raise ValueError(
-            f"y holds a missing (NaN) label, first in row {np.flatnonzero(is_missing)[0]}. Drop such rows."
+            f"y holds a missing (NaN) or infinite label, first in row {np.flatnonzero(is_missing)[0]}. Drop such rows."
         )
     if labels.dtype.kind == "O" and len(kinds := {isinstance(label, str) for label in labels}) and kinds != {True}:
         if True in kinds:

@@ -59,7 +59,7 @@ def assert_summarises(result, draws, name, coverage=0.95):
     if draws.shape[-1] == 1:
         assert (result.lower, result.upper) == (None, None)
     else:
-        bounds = np.quantile(draws, [(1 - coverage) / 2, (1 + coverage) / 2], axis=-1)
+        bounds = np.quantile(draws, [(1 - coverage) / 2, (1 + coverage) / 2], axis=-1, method="weibull")
         assert_close(np.array([result.lower, result.upper]), bounds, tolerance)
 
 

@@ -126,10 +126,10 @@ class Explained:
 
         @np.errstate(all="ignore")  # reported below, by row
         def fill(k: int, f: Function, rows: slice) -> None:
-            draws = self._scales[k] * shapley(f, *self._with_stand_ins(x[rows]))
-            if predictions is not None and f.n_draws > 1:
-                draws = adding_up(draws, predictions[rows, k] - bases[k])
-            results[:, rows, :, k] = _summary(draws, tails)
+            draws = shapley(f, *self._with_stand_ins(x[rows]))
+            if predictions is not None:
+                draws = adding_up(draws, (predictions[rows, k] - bases[k]) / self._scales[k])
+            results[:, rows, :, k] = self._scales[k] * _summary(draws, tails)
 
         with Workers(self.n_jobs) as workers:
             for k in range(len(self._fits)):
@@ -164,12 +164,16 @@ def _tails(coverage: float) -> list[float]:
 
 
 def _summary(draws: np.ndarray, tails: Iterable[float]) -> np.ndarray:
-    """The mean over the last axis and, unless there is a single draw, the quantiles."""
+    """The mean over the last axis and, unless there is a single draw, the quantiles.
+
+    On average, the i-th smallest of S draws has `i / (S + 1)` of the posterior below it. NumPy's default positions
+    would make a 95% interval from 48 draws a 91% one.
+    """
     mean, last = draws.mean(axis=-1), draws.shape[-1] - 1
     if not last:
         return mean[None]
-    draws = np.sort(draws)  # several times as fast as `np.quantile`
-    places = [divmod(tail * last, 1) for tail in tails]
+    draws = np.sort(draws)  # several times as fast as `np.quantile(..., method="weibull")`
+    places = [divmod(np.clip(tail * (last + 2) - 1, 0, last), 1) for tail in tails]
     return np.array([mean, *((1 - t) * draws[..., int(i)] + t * draws[..., min(int(i) + 1, last)] for i, t in places)])
 
 

@@ -1,19 +1,9 @@
-import matplotlib
 import numpy as np
 import pytest
-from matplotlib import pyplot
 
 import tnbayes as tb
 from tests.decomposition.cases import X
 from tests.helpers import assert_close
-
-matplotlib.use("agg")
-
-
-@pytest.fixture(autouse=True)
-def _close_figures():
-    yield
-    pyplot.close("all")
 
 
 def test_the_lines_are_the_model_and_text_stays_text():

@@ -7,9 +7,8 @@ import numpy as np
 
 from tnbayes.backend import to_numpy
 from tnbayes.decomposition.selection import SOUND_AGREEMENT, SOUND_CONSISTENCY, RankSelection
+from tnbayes.plot.axes import MOST_LABELS, subplots
 from tnbayes.tensor import CPTensor, cp_flip_sign, cp_normalize
-
-_MOST_LABELS = 30  # on an axis of categories
 
 
 def components(cp_tensor: Any, *, mode_names: Sequence[str] | None = None, ticks: Sequence[Any] | None = None) -> Any:
@@ -35,12 +34,12 @@ def components(cp_tensor: Any, *, mode_names: Sequence[str] | None = None, ticks
         rows[cp_tensor.unobserved[mode] if hasattr(cp_tensor, "unobserved") else []] = np.nan
         positions = np.arange(len(rows)) if ticks[mode] is None else np.asarray(ticks[mode])
         if positions.dtype.kind not in "iufM":
-            step = -(-len(rows) // _MOST_LABELS)
+            step = -(-len(rows) // MOST_LABELS)
             labels, positions = [str(label) for label in positions[::step]], np.arange(len(rows))
             panel.set_xticks(positions[::step], labels, rotation=90, fontsize="small", parse_math=False)
         elif positions.dtype.kind in "iu":
             panel.xaxis.get_major_locator().set_params(integer=True)
-        lines = panel.plot(positions, rows, marker="o" if len(rows) <= _MOST_LABELS else "", markersize=4)
+        lines = panel.plot(positions, rows, marker="o" if len(rows) <= MOST_LABELS else "", markersize=4)
         for component, line in enumerate(lines):  # the ten colours repeat
             line.set_linestyle(["-", "--", ":", "-."][component // 10 % 4])
         panel.set_xlabel(str(names[mode]), parse_math=False)
@@ -77,9 +76,5 @@ def rank_selection(selection: RankSelection) -> Any:
 
 
 def _panels(count: int) -> tuple[Any, Any]:
-    try:
-        from matplotlib import pyplot
-    except ImportError as error:
-        raise ImportError("Plots need matplotlib: install tnbayes with the extra [plot].") from error
-    figure, panels = pyplot.subplots(1, count, figsize=(3.6 * count + 1, 3.6), layout="constrained", squeeze=False)
+    figure, panels = subplots(1, count, figsize=(3.6 * count + 1, 3.6), squeeze=False)
     return figure, panels[0]

@@ -35,8 +35,8 @@ def dense_of(band):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize(("rank", "threads"), [(1, 1), (5, 3), (37, 1)])
-def test_equations_solves_and_values(any_form, rank, threads, dtype, monkeypatch):
+@pytest.mark.parametrize(("rank", "threads", "groups"), [(1, 1, 1), (5, 3, 1), (37, 1, 1), (5, 3, 3)])
+def test_equations_solves_and_values(any_form, rank, threads, groups, dtype, monkeypatch):
     xp = any_form
     monkeypatch.setattr("tnbayes.kernels.gpu.normal_equations._BATCH_BYTES", 2**15)
     monkeypatch.setattr(design_module, "_WORK_PER_SHARD", 1)
@@ -45,10 +45,11 @@ def test_equations_solves_and_values(any_form, rank, threads, dtype, monkeypatch
     g = np.array([phi @ factor for phi, factor in zip(PHI, factors, strict=True)])
     y, weights, banded = xp.asarray(Y, dtype), xp.asarray(WEIGHTS, dtype), form("banded", xp)
     with Workers(threads) as workers:
-        network = Network(Design(xp.asarray(X), MAPS, dtype), rank, workers)
+        network = Network(Design(xp.asarray(X), MAPS, dtype, groups), rank, workers)
         for p, factor in enumerate(factors):
             network.set_factor(p, xp.asarray(factor))
         assert_close(network.values(), g.prod(0).sum(1), tolerance)
+        assert_close(network.components(xp.arange(9))[:, :rank], g.prod(0)[:9], tolerance)
         for p, phi in enumerate(PHI):
             design = (phi[:, :, None] * np.delete(g, p, axis=0).prod(0)[:, None]).reshape(700, -1)
             matrix, side = (design.T * WEIGHTS) @ design, design.T @ (WEIGHTS * (Y - g.prod(0).sum(1)))

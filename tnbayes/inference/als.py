@@ -90,7 +90,7 @@ class ColumnSweeps(Sweeps):
         x = problem.placed(work, n_bytes, "Lower the rank or the dim.")
         xp, self.y = namespace(x), beside(problem.y, x, problem.dtype)
         self._banded, self._dampings = form("banded", xp), [xp.full((1, rank, dim, 1), DAMPING) for dim in start.dims]
-        super().__init__(start, design_of(x, problem.maps, problem.dtype).network(rank, problem.workers), xp)
+        super().__init__(start, design_of(x, problem.maps, problem.dtype, rank).network(rank, problem.workers), xp)
 
     def restart(self) -> None:
         self.intercept = 0.0

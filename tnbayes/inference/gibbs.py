@@ -98,12 +98,13 @@ class Gibbs(Inference):
     def _plan(self, problem: Problem, n_draws: int) -> Plan:
         n_rows, n_columns, maps, dims = len(problem.x), len(problem.maps), problem.maps, [m.dim_ for m in problem.maps]
         # With the intercept, these ranks fill whole vectors. A table that may need more than 31 starts lower, to
-        # learn what a doubling gains.
-        largest = problem.rank or max(31, math.isqrt(n_rows) // 2)
-        rank = problem.rank or (31 if largest < 63 else 15)
+        # learn what a doubling gains. A class tells less of f than a number does.
+        is_probit = problem.noise == "probit"
+        largest = problem.rank or (max(15, math.isqrt(n_rows) // 8) if is_probit else max(31, math.isqrt(n_rows) // 2))
+        rank = problem.rank or (15 if is_probit or largest >= 63 else 31)
 
         def build(x: Array) -> Callable[..., Chain]:
-            return partial(Chain, design_of(x, maps, problem.dtype), Priors(maps, namespace(x)))
+            return partial(Chain, design_of(x, maps, problem.dtype, rank), Priors(maps, namespace(x)))
 
         work = rank**2 * (n_rows + 3 * rank * float(np.mean(dims))), n_rows * n_columns * rank**2
         n_bytes = Design.bytes_needed(n_rows, maps, rank) + 24 * n_draws * n_columns * max(dims) * rank

@@ -9,13 +9,15 @@ from tnbayes.backend import Array, move, namespace
 from tnbayes.backend.shards import Sharded, each, gathered, total, within
 from tnbayes.backend.threads import Workers
 from tnbayes.features import FeatureMap
-from tnbayes.inference.design import Design, Network
+from tnbayes.inference.design import Design, Network, best_groups
 from tnbayes.kernels import form
 
 
-def design_of(x: Array | Sharded, maps: Sequence[FeatureMap], dtype: Any) -> Any:
-    design = each(Design, x, maps, dtype)
-    return ShardedDesign(design, dtype, len(maps)) if isinstance(design, Sharded) else design
+def design_of(x: Array | Sharded, maps: Sequence[FeatureMap], dtype: Any, rank: int) -> Any:
+    """A shard keeps nothing from one call to the next, so it has no use for groups."""
+    if isinstance(x, Sharded):
+        return ShardedDesign(each(Design, x, maps, dtype), dtype, len(maps))
+    return Design(x, maps, dtype, best_groups(len(maps), rank, namespace(x)))
 
 
 class ShardedDesign(NamedTuple):

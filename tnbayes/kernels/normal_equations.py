@@ -15,6 +15,8 @@ import numpy as np
 
 from tnbayes.backend import Array, move, namespace, row_blocks, to_numpy
 
+GAINS_FROM_GROUPS = True  # whether `multiply_up` is quick enough to save time on a wide table
+
 
 class Pieces(NamedTuple):
     """A column's basis as piecewise polynomials, and where its rows lie.
@@ -71,6 +73,11 @@ def values(rows: Rows, tables: Array, shard: slice, out: Array) -> None:
     part = Rows(rows.slot[shard], rows.t[shard], rows.order)
     for block in row_blocks(len(target), 4 * tables.shape[1], xp):
         target[block] = components(part, tables, block, range(len(rows.order))).sum(axis=1)
+
+
+def multiply_up(rows: Rows, tables: Array, shard: slice) -> None:
+    """Write the product of all columns to the slots of the last, which has one for each row, in their order."""
+    tables[rows.slot[shard, -1]] = components(rows, tables, shard, range(len(rows.order)))
 
 
 def normal_equations(

@@ -24,6 +24,7 @@ from tnbayes.kernels.normal_equations import Column, Rows
 _BLOCK = 48  # rows at a time: their z should stay in the first-level cache
 _MOMENT_BYTES = 2**17  # of moments that wait to be added to the band
 
+GAINS_FROM_GROUPS = True
 row_padding = lane_count
 
 
@@ -34,6 +35,11 @@ def empty(shape: tuple[int, ...], dtype: Any, xp: Any) -> Array:
 def values(rows: Rows, tables: Array, shard: slice, out: Array) -> None:
     z = aligned_empty((_BLOCK, tables.shape[1]), tables.dtype)
     _values(*rows, tables, shard.start, shard.stop, np.empty(_BLOCK, np.int32), z, out)
+
+
+def multiply_up(rows: Rows, tables: Array, shard: slice) -> None:
+    index, unused = np.empty(_BLOCK, np.int32), np.empty(_BLOCK, tables.dtype)
+    _multiply_up(*rows, tables, shard.start, shard.stop, index, tables[rows.slot[0, -1] :], unused)
 
 
 def normal_equations(
@@ -117,12 +123,15 @@ def _scale(source: Array, by: Array, residuals: Array, scaled: Array, side: Arra
 
 
 @inner
-def _fetch(slot: Array, t: Array, y: Array, weights: Array, row: int) -> None:
+def _fetch(slot: Array, t: Array, tables: Array, y: Array, weights: Array, row: int) -> None:
     """Rows are visited in no order that the CPU could foresee."""
     last = slot.shape[1] - 1
     for p in range(0, last + 8, 8):
         prefetch(slot, (row, min(p, last)))
         prefetch(t, (row, min(p, last)))
+    if slot[0, last] != slot[len(slot) - 1, last]:  # the last column has a slot for each row
+        for r in range(0, tables.shape[1], 8):
+            prefetch(tables, (slot[0, last] + row, r))
     prefetch(y, row)
     prefetch(weights, row)
 
@@ -136,6 +145,17 @@ def _values(
         for n in range(count):
             index[n] = block + n
         _components(slot, t, order, tables, index[:count], np.intp(-1), z, out[block : block + count])
+
+
+@kernel
+def _multiply_up(
+    slot: Array, t: Array, order: Array, tables: Array, start: int, stop: int, index: Array, out: Array, f: Array
+) -> None:
+    for block in range(start, stop, _BLOCK):
+        count = min(_BLOCK, stop - block)
+        for n in range(count):
+            index[n] = block + n
+        _components(slot, t, order, tables, index[:count], np.intp(-1), out[block:], f)
 
 
 @kernel
@@ -177,7 +197,7 @@ def _normal_equations(
             residuals = numbers[2, : len(index)]
             _components(slot, t, orders, tables, index, p, z, residuals)
             for n in range(len(index)):
-                _fetch(slot, t, y, weights, rows[min(offset + n + _BLOCK, len(rows) - 1)])
+                _fetch(slot, t, tables, y, weights, rows[min(offset + n + _BLOCK, len(rows) - 1)])
                 row = index[n]
                 positions[n], row_weights[n], residuals[n] = t[row, p], weights[row], y[row] - residuals[n]
             for m in range(n_moments):

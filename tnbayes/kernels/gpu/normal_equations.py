@@ -8,9 +8,11 @@ import numpy as np
 from tnbayes.backend import Array, move, namespace
 from tnbayes.backend.cuda import Program, blocks, program
 from tnbayes.kernels import normal_equations as array_form
-from tnbayes.kernels.normal_equations import Column, Rows, empty
+from tnbayes.kernels.normal_equations import Column, Rows, empty, multiply_up
 
-__all__ = ["empty", "normal_equations", "row_padding", "tabulate", "values"]
+__all__ = ["empty", "multiply_up", "normal_equations", "row_padding", "tabulate", "values"]
+
+GAINS_FROM_GROUPS = False
 
 _BATCH_BYTES = 2**29  # of records
 _CELLS = 1536  # that a block holds in shared memory: its rows times the columns, or times the threads of a row

@@ -1,3 +1,5 @@
+from datetime import date
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -57,6 +59,9 @@ def test_a_weight_counts_a_row_that_many_times():
         pd.Series(np.where(IS_ONE, "b", "a"), dtype="string"),
         pl.Series(np.where(IS_ONE, "b", "a"), dtype=pl.Categorical),
         pl.Series(IS_ONE),
+        pd.Series(pd.cut(1 * IS_ONE, 2)),
+        pd.Series(IS_ONE + 0.5, dtype="category"),
+        [date(2024, 1, 1 + is_one) for is_one in IS_ONE.tolist()],
     ],
 )
 def test_the_type_of_the_labels_does_not_matter(labels):

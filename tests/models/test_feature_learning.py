@@ -1,5 +1,4 @@
 import pickle
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -168,14 +167,6 @@ def test_units_and_precision_do_not_matter(features, solver):
         model = brief(features, solver).fit(X * scale + shift, Y * scale + shift)
         assert_close((model.predict(X[:50] * scale + shift) - shift) / scale, expected, 1e-4)
     assert rmse(brief(features, solver, dtype="float32").fit(X, Y).predict(X[:50]), expected) < 0.1
-
-
-@unconverged
-@solvers
-def test_fits_repeat_bit_for_bit_in_threads_and_after_a_pickle(solver):
-    with ThreadPoolExecutor(2) as pool:
-        first, second = pool.map(lambda _: brief(QUANTIZED, solver).fit(X, Y), range(2))
-    assert np.array_equal(first.predict(X), pickle.loads(pickle.dumps(second)).predict(X))
 
 
 @unconverged

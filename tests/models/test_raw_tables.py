@@ -93,6 +93,20 @@ def test_an_unknown_value_is_averaged_over_the_training_values(model, name, gap)
         assert_close(model.sample_functions(mixed, 40)[:, 2:], model.sample_functions(rows, 40))
 
 
+@pytest.mark.parametrize(
+    ("name", "noise"), [("gibbs", "auto"), ("gibbs", "constant"), ("structured", "auto"), ("mean field", "auto")]
+)
+def test_values_that_are_missing_at_random_get_the_spread_that_they_hide(name, noise):
+    x = normal(1000, 2)
+    y = x.sum(axis=1) + 0.1 * normal(1000)
+    x[::5, 1] = np.nan
+    model = clone(MODELS[name]).set_params(rank=2, noise=noise, random_state=0).fit(x, y)
+    mean, std = model.predict([[0, 0], [0, np.nan]], return_std=True)
+    assert np.abs(mean).max() < 0.3
+    assert std[1] == pytest.approx(1, abs=0.15)
+    assert std[0] < 0.55
+
+
 def test_gaps_stay_on_the_device(xp):
     x = np.c_[X["size"], X.income, X.colour.map(EFFECTS)]
     new, model = np.array([[np.nan, 0, 0], [0, np.nan, 2], [0, 0, 5]]), clone(MODELS["gibbs"])

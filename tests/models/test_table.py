@@ -4,6 +4,7 @@ import datetime as dt
 import pickle
 from decimal import Decimal
 from functools import reduce
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
@@ -92,6 +93,8 @@ NOON = pd.Series(pd.to_datetime(["1970-01-14 12:00", "1969-12-31 00:00", None]))
         pl.Series(NOON - pd.Timestamp(0)),
         ["1970-01-14T12:00:00", "1969-12-31", "NaT"],
         ["1970-01-14 13:00+01:00", "1969-12-31T00:00Z", None],
+        ["14 January 1970 12:00", "31-Dec-1969", ""],
+        ["Jan 14, 1970 12:00", "DEC 31 1969", ""],
         ["14.1.1970 12:00", "31.12.1969", ""],
         ["01/14/1970 12:00", "12/31/1969 0:00", ""],
     ],
@@ -108,6 +111,9 @@ def test_times_are_days(values):
         pd.array(["é", "b", None, "b"], "string"),
         pd.array(["é", "b", None, "b"], "string[pyarrow]"),
         pd.Categorical(["é", "b", None, "b"], ["unused", "é", "b"]),
+        ["b c", "a\N{NO-BREAK SPACE}b", " ", "a \tb"],
+        ["é".encode(), b"b", None, b"b"],
+        [UUID(int=2), UUID(int=1), None, UUID(int=1)],
         pd.Categorical([10, 9, None, 9]),
         pl.Series(["é", "b", None, "b"]),
         pl.Series(["é", "b", None, "b"], dtype=pl.Categorical),
@@ -151,7 +157,7 @@ MANY = [str(k / 8) for k in range(40)]
         ([*MANY, "12%"], "'12%'"),
         ([f"{k} kg" for k in MANY], "'0.0 kg'"),
         ([f"{'$€'[k % 2]}{k}" for k in range(40)], "'€1'"),
-        ([f"{k} March 2024" for k in range(1, 30)], "'1 March 2024'"),
+        ([f"Mon {k} March 2024" for k in range(1, 30)], "'Mon 1 March 2024'"),
         ([f"1/{k}/24" for k in range(1, 30)], "'1/1/24'"),
         ([f"10:{k}" for k in range(10, 30)], "'10:10'"),
         (["12", "1,500"], "'1,500'"),
@@ -190,6 +196,17 @@ def test_a_later_batch_is_read_as_the_training_rows_were():
     assert codes(["1.500"], ["1,5", "2"]) == [1500]
     assert codes(["01/02/1970"], ["13/02/1970"]) == [31]
     assert codes([2, 7], ["1", "2", "3+"]).tolist() == [1, 3]
+
+
+def test_a_column_of_missing_values_takes_anything_later():
+    for empty in ([NAN], [None], ["n/a", ""]):
+        assert np.isnan(codes(NOON, empty)).all()
+
+
+def test_a_few_missing_values_teach_nothing():
+    for n_missing, is_unknown in [(0, True), (9, True), (10, False)]:
+        (column,) = learned(frame(np.r_[normal(500), np.full(n_missing, NAN)]))
+        assert column.is_unknown(np.array([0, NAN])).tolist() == [False, is_unknown]
 
 
 def test_identifiers_and_rare_categories_are_pooled():

@@ -187,8 +187,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, Model):
         default_features: Callable[[int], Any],
         rank: int | None,
         noise: float | str,
-    ) -> np.ndarray:
-        """Fit to `(X, y, sample_weight)`. Returns the positions of the rows that took part."""
+    ) -> Rows:
+        """Fit to `(X, y, sample_weight)`. Returns the rows that took part."""
         self._forget()
         table, y, sample_weight = data
         rows = self._rows(table, y, sample_weight, default_features)
@@ -203,7 +203,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, Model):
             for y, offset, spread, scale in zip(ys, self._offsets, spreads, self._scales, strict=True)
         )
         self._solve(solve, rows, rank, targets)
-        return rows.positions
+        return rows
 
     def _present_estimate(self) -> None:
         """For fits that are point estimates."""

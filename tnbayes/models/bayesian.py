@@ -1,5 +1,6 @@
 """The prediction methods of a model that has a posterior."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,8 @@ import numpy as np
 from tnbayes import checks
 from tnbayes.backend import Array, Seed, Stream, move, namespace, require_memory, select
 from tnbayes.distributions import Predictive
-from tnbayes.models.base import Model, Regressor
-from tnbayes.models.gaps import over_gaps, take_turns, widen
+from tnbayes.models.base import Model, Regressor, Rows
+from tnbayes.models.gaps import gap_variances, over_gaps, predictive, take_turns, widen
 
 
 class Bayesian(Model):
@@ -76,7 +77,10 @@ class BayesianRegressor(Bayesian, Regressor):
 
     def _mixtures(self, x: Array) -> tuple[Array, ...]:
         """The arguments of `Predictive`. An output that has fewer Gaussians than another gets some of weight 0."""
-        each = [over_gaps(self._columns, fit.predictive, widen, x, fit.row_size) for fit in self._fits]
+        each = [
+            over_gaps(self._columns, partial(predictive, fit, variances), widen, x, fit.row_size)
+            for fit, variances in zip(self._fits, self._gap_variances, strict=True)
+        ]
         if not self._has_outputs:
             return each[0]
         xp, shape = namespace(x), (len(x), len(each), max(weights.shape[1] for weights, _, _ in each))
@@ -90,9 +94,10 @@ class BayesianRegressor(Bayesian, Regressor):
         offset, scale = (self._each(a.tolist(), namespace(means).asarray) for a in (self._offsets, self._scales))
         return Predictive(weights, means, stds, offset, scale)
 
-    def _present_posterior(self, positions: np.ndarray) -> None:
-        """`positions` are those of the rows that took part."""
+    def _present_posterior(self, rows: Rows) -> None:
         fits = self._fits
         self.posterior_, self.rank_ = self._each(fit.posterior for fit in fits), max(fit.rank for fit in fits)
         self.noise_ = self._each((self._scales * [fit.noise_std for fit in fits]).tolist(), np.array)
-        self.wild_rows_ = self._each(positions[fit.wild_rows] for fit in fits)
+        self.wild_rows_ = self._each(rows.positions[fit.wild_rows] for fit in fits)
+        ys = ((rows.y.reshape(len(rows.y), -1) - self._offsets) / self._scales).T
+        self._gap_variances = [gap_variances(self._columns, fit, rows.x, y) for fit, y in zip(fits, ys, strict=True)]

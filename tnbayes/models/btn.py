@@ -117,8 +117,8 @@ class BTNRegressor(_BTN, BayesianRegressor):
             checks.choice("noise", noise, ("auto", "constant", "varying"))
         else:
             noise = checks.positive("noise", noise)
-        positions = self._run(inference.run, (X, y, sample_weight), inference.default_features, rank, noise)
-        self._present_posterior(positions)
+        rows = self._run(inference.run, (X, y, sample_weight), inference.default_features, rank, noise)
+        self._present_posterior(rows)
         self.features_ = self._fits[0].maps
         self._warn_if_unconverged()
         return self

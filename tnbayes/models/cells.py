@@ -6,6 +6,7 @@ import unicodedata
 from decimal import Decimal
 from numbers import Real
 from typing import Any, NamedTuple
+from uuid import UUID
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -48,14 +49,15 @@ def read(name: Any, column: Any, *, as_text: bool = False) -> Cells:
 
 def measure(value: Any) -> tuple[str, float]:
     """The kind of one value and its number. A missing value has the kind "", and text has no number."""
-    if isinstance(value, str):
+    if isinstance(value, str | bytes | UUID):
         return "text", math.nan
     if value is None or ((value == value) is not True and (value == value) is not np.True_):  # pandas's NA equals NA
         return "", math.nan
     if isinstance(value, bool | np.bool_):
         return "booleans", float(value)
-    if isinstance(value, dt.datetime) and value.tzinfo:
-        return "dates with a time zone", value.timestamp() / 86400
+    if isinstance(value, dt.datetime):
+        kind = "dates with a time zone" if value.tzinfo else "dates"
+        return kind, (value if value.tzinfo else value.replace(tzinfo=dt.UTC)).timestamp() / 86400
     if isinstance(value, dt.date | np.datetime64):
         return "dates", float((np.datetime64(value) - EPOCH) / DAY)
     if isinstance(value, dt.time):
@@ -96,8 +98,10 @@ def _of_objects(name: Any, values: list, as_text: bool) -> Cells:
 
 
 def _text(value: Any) -> str:
-    """One spelling for what is the same to a reader: 1 and 1.0, "a" and " a", an accent composed or not."""
+    """One spelling for what is the same to a reader: 1 and 1.0, any run of spaces, an accent composed or not."""
+    if isinstance(value, bytes):
+        value = value.decode(errors="backslashreplace")
     if isinstance(value, str):
-        return unicodedata.normalize("NFC", value.strip())
+        return unicodedata.normalize("NFC", " ".join(value.split()))
     kind, number = measure(value)
     return "" if not kind else str(int(value) if kind == "numbers" and number.is_integer() else value)

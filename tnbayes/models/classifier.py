@@ -79,7 +79,8 @@ def _encode(y: Any) -> tuple[np.ndarray, np.ndarray]:
     """The sorted classes, and each row's number among them."""
     labels = y if namespace(y) is np else to_numpy(y)
     is_missing = np.asarray(labels.isna()) if hasattr(labels, "isna") else np.ma.getmask(labels)
-    labels = column_or_1d(labels, warn=True)
+    are_categories = str(getattr(labels, "dtype", "")) == "category"
+    labels = column_or_1d(np.asarray(labels), warn=True)
     if not np.any(is_missing) and labels.dtype.kind in "fO":
         is_missing = (labels != labels) | np.equal(labels, None) | (labels == np.inf)  # type: ignore[call-overload]
     if np.any(is_missing):
@@ -90,5 +91,6 @@ def _encode(y: Any) -> tuple[np.ndarray, np.ndarray]:
         if True in kinds:
             raise TypeError("y mixes text with other labels. Convert all of them to text.")
         labels = np.array(labels.tolist())
-    check_classification_targets(labels)
+    if labels.dtype.kind in "fc" and not are_categories:
+        check_classification_targets(labels)
     return np.unique(labels, return_inverse=True)

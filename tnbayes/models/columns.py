@@ -26,6 +26,7 @@ class Column:
     Attributes:
         kind: one of `Cells`, "percentages", or "nothing" if every value was missing. Text is never left as such.
         values, shares: the training distribution of the codes, in order, with NaN last.
+        learns_missing: whether enough values were missing to learn what that means.
         reading: how the column was written, if as text.
     """
 
@@ -36,6 +37,7 @@ class Column:
     shares: np.ndarray = field(default_factory=lambda: np.zeros(0))
     labels: list[str] = field(default_factory=list)
     is_ordered: bool = False
+    learns_missing: bool = False
     reading: tuple[str, ...] = ()
 
     @cached_property
@@ -71,7 +73,7 @@ class Column:
         if self.kind == "nothing":
             return ~is_missing
         is_new = self._indicators.places(x) == self._indicators.dim_ - 1 if self.is_categorical else is_missing
-        return is_new & ~is_missing if self.has_missing else is_new
+        return is_new & ~is_missing if self.learns_missing else is_new
 
     def quantiles(self, n: int) -> np.ndarray:
         """The middle code of each of n equally likely strata."""
@@ -110,7 +112,7 @@ class Column:
 def learn(tally: Tally, most_categories: int, is_coded: bool) -> tuple[Column, np.ndarray]:
     """The column, and a stand-in for it to fit feature maps on. `is_coded` makes categories of its numbers."""
     column = Column(tally.name, tally.kind)
-    if tally.is_empty:
+    if tally.is_empty or (tally.kind == "text" and not tally.examples):
         return Column(tally.name, "nothing", True, np.array([np.nan]), np.ones(1)), np.zeros(1)
     if reading := text.common_reading(tally.name, tally.examples):
         column.kind, column.reading, tally = reading[0], reading, tally.as_read(reading)
@@ -125,6 +127,7 @@ def learn(tally: Tally, most_categories: int, is_coded: bool) -> tuple[Column, n
             f"Column {tally.name!r} has over {MOST:,} distinct values, too many for Categorical. Pool some."
         )
     values, shares, n = tally.values, tally.weights / tally.weights.sum(), int(tally.is_present().sum())
+    column.learns_missing = bool(tally.counts[n:].sum() >= min(_FEW, tally.counts.sum() / _FEW))
     if len(values) > _MOST_VALUES and not column.is_categorical:
         points, counts = np.unique(_strata(values[:n], shares[:n], _MOST_VALUES - 1), return_counts=True)
         values, shares = np.r_[points, values[n:]], np.r_[counts / counts.sum() * shares[:n].sum(), shares[n:]]

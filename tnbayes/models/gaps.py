@@ -1,13 +1,18 @@
-"""Predicting where a value is unknown: missing where training had none, or a category that it never saw."""
+"""Predicting where a value is missing, or is a category that training never saw."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from scipy.optimize import nnls
 
-from tnbayes.backend import Array, move, namespace, row_blocks
+from tnbayes.backend import Array, move, namespace, row_blocks, to_numpy
+from tnbayes.distributions import Predictive
+from tnbayes.inference.base import Fit
 from tnbayes.models.columns import Column
 
 N_FILLS = 32
+_JUDGED_ROWS = 8192
+_SIGNIFICANT = 1.5  # standard errors. A single outlier reaches 1
 
 
 def over_gaps(
@@ -17,10 +22,10 @@ def over_gaps(
     x: Array,
     row_size: int,
 ) -> tuple[Array, ...]:
-    """The results of a function of rows. A row with gaps is filled in `N_FILLS` ways, which `pool` gets on axis 1."""
+    """The results of a function of rows. A row with unknown values is filled in many ways, on axis 1 for `pool`."""
     xp, gaps = namespace(x), namespace(x).isnan(x)
     for p, column in enumerate(columns):
-        if column.is_categorical or column.has_missing:
+        if column.is_categorical or column.learns_missing:
             gaps[:, p] = column.is_unknown(x[:, p])
     if not gaps.any():
         return function(x)
@@ -54,3 +59,33 @@ def take_turns(draws: Array) -> tuple[Array]:
     """Each draw of a function, along axis 2, gets one of the fills."""
     numbers = namespace(draws).arange(draws.shape[2])
     return (draws[:, numbers % N_FILLS, numbers],)
+
+
+def gap_variances(columns: Sequence[Column], fit: Fit, x: Array, y: np.ndarray) -> np.ndarray | None:
+    """What a missing value in each column adds to the squared error of training rows, beyond the predicted variance.
+
+    Constant noise cannot tell that such rows are harder to predict.
+    """
+    xp, chosen = namespace(x), [p for p, column in enumerate(columns) if column.learns_missing]
+    if not chosen:
+        return None
+    rows = np.setdiff1d(np.flatnonzero(to_numpy(sum(xp.isnan(x[:, p]) for p in chosen))), fit.wild_rows)
+    rows = rows[:: len(rows) // _JUDGED_ROWS + 1]
+    x, y, excess, variances = to_numpy(x[move(rows, xp)]), y[rows], np.empty(len(rows)), np.zeros(len(columns))
+    for block in row_blocks(len(x), fit.row_size, np):
+        distribution = Predictive(*fit.predictive(x[block]))
+        excess[block] = (y[block] - distribution.mean()) ** 2 - distribution.var()
+    is_missing = 1.0 * np.isnan(x[:, chosen])
+    is_clear = excess @ is_missing > _SIGNIFICANT * np.sqrt(excess**2 @ is_missing)
+    if not is_clear.any():
+        return None
+    variances[np.array(chosen)[is_clear]] = nnls(is_missing[:, is_clear], excess)[0]
+    return variances
+
+
+def predictive(fit: Fit, variances: np.ndarray | None, x: Array) -> tuple[Array, Array, Array]:
+    """That of the fit, with its `gap_variances`."""
+    xp, (weights, means, stds) = namespace(x), fit.predictive(x)
+    if variances is not None:
+        stds = xp.sqrt(stds**2 + (xp.isnan(x) * move(variances, xp)).sum(axis=1, keepdims=True))
+    return weights, means, stds

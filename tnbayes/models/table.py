@@ -110,7 +110,7 @@ def check_numbers(name: str, values: Any, n_rows: int) -> np.ndarray:
         raise ValueError(f"Complex data not supported: {name} must be real.")
     table = Table(values, getattr(values, "columns", []))
     columns = [values] if len(shape) == 1 else map(table.column, range(shape[1]))
-    numbers = np.column_stack([Column(name, "numbers").encode(column) for column in columns])
+    numbers = np.column_stack([Column(getattr(c, "name", None) or name, "numbers").encode(c) for c in columns])
     if not np.isfinite(numbers).all():
         row = np.argwhere(~np.isfinite(numbers))[0, 0]
         raise ValueError(f"{name} holds a missing (NaN) or infinite value, first in row {row}. Drop such rows.")

@@ -33,14 +33,26 @@ _MISSING = {
 }
 _MISSING |= {"\N{EN DASH}", "\N{EM DASH}"}
 _PLAIN = "1234.5"
-_SIGNS = str.maketrans("\N{MINUS SIGN}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\u2019'", "-     ")
+_SIGNS = str.maketrans("\N{MINUS SIGN}\N{RIGHT SINGLE QUOTATION MARK}'", "-  ")
 _NUMBER = re.compile(r"([-+]?)([$€£¥]?) ?([-+]?)([\d.,][\d., ]*?)([eE][-+]?\d+)? ?([%$€£¥]?)")
 _STYLES = {  # the pattern, and what makes it plain
     _PLAIN: (re.compile(r"(\d+|[1-9]\d{0,2}( \d{3})+)(\.\d*)?|\.\d+"), str.maketrans("", "", " ")),
     "1,234.5": (re.compile(r"(\d+|[1-9]\d{0,2}(,\d{2,3})*,\d{3})(\.\d*)?|\.\d+"), str.maketrans("", "", ",")),
     "1.234,5": (re.compile(r"(\d+|[1-9]\d{0,2}([. ]\d{3})+)(,\d+)?"), str.maketrans(",", ".", ". ")),
 }
-_DATE = re.compile(r"(\d{4}|\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d?)(?:[T ](\d\d?)(:.+))?")
+_NAMES = "january february march april may june july august september october november december"
+_MONTHS = {name[:size]: str(month) for month, name in enumerate(_NAMES.split(), 1) for size in (3, 4, None)}
+_DATES = {
+    style: re.compile(pattern + r"(?:[t ](?P<hour>\d\d?)(?P<rest>:.+))?")
+    for style, pattern in {
+        "2024-12-31": r"(?P<year>\d{4})([-/.])(?P<month>\d\d?)\2(?P<day>\d\d?)",
+        "31/12/2024": r"(?P<day>\d\d?)([-/.])(?P<month>\d\d?)\2(?P<year>\d{4})",
+        "12/31/2024": r"(?P<month>\d\d?)([-/.])(?P<day>\d\d?)\2(?P<year>\d{4})",
+        "31 Dec 2024": r"(?P<day>\d\d?)[- ](?P<month>[a-z]+)[- ](?P<year>\d{4})",
+        "Dec 31, 2024": r"(?P<month>[a-z]+) (?P<day>\d\d?),? (?P<year>\d{4})",
+    }.items()
+}
+_YEAR = re.compile(r"\b\d{4}[-/.]\d|[-/. ]\d{4}(\b|t)")
 _RESEMBLES = re.compile(
     r"[^\w]*[\d.,' ]*\d[^\w]*[^\W\d]{0,5}[^\w]*|(\d{4}|\d\d?)([-/.]\d\d?[-/.]\d{1,4}\b.*|:\d\d\b.*)|\d{4}[-/]\d\d"
     r"|(?=.*\d).*\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\b\W+(\d\d?\w{0,2}\W+)?\d{2,4}\b.*",
@@ -68,13 +80,13 @@ def interpret(text: str) -> dict[Reading, float]:
                 found[kind, style + before + after] = (
                     float(sign + late_sign + digits.translate(to_plain) + exponent) / size
                 )
-    if match := _DATE.fullmatch(text):
-        a, _, b, c, hour, rest = match.groups()
-        time = f"T{hour:0>2}{rest.replace(' UTC', 'Z')}" if hour else ""
-        orders = {"2024-12-31": (a, b, c)} if len(a) == 4 else {"31/12/2024": (c, b, a), "12/31/2024": (c, a, b)}
-        for style, (year, month, day) in orders.items():
+    for style, pattern in _DATES.items() if not found and _YEAR.search(lower) else ():
+        if match := pattern.fullmatch(lower):
+            year, month, day, hour, rest = match.group("year", "month", "day", "hour", "rest")
+            time = f"T{hour:0>2}{rest.replace(' utc', 'z').upper()}" if hour else ""
             with suppress(ValueError):
-                kind, number = measure(dt.datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}{time}"))
+                moment = dt.datetime.fromisoformat(f"{year}-{_MONTHS.get(month, month):0>2}-{day:0>2}{time}")
+                kind, number = measure(moment)
                 found[kind, style] = number
     return found
 

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
         project,
         select_rank,
     )
-    from tnbayes.io import read_tns
+    from tnbayes.io import load, read_tns, save
     from tnbayes.models import (
         BTNClassifier,
         BTNRegressor,
@@ -69,6 +69,7 @@ __all__ = [
     "khatri_rao",
     "kl_divergence",
     "kronecker",
+    "load",
     "mode_dot",
     "mttkrp",
     "multi_mode_dot",
@@ -78,6 +79,7 @@ __all__ = [
     "project",
     "random_cp",
     "read_tns",
+    "save",
     "select_rank",
     "set_backend",
     "to_numpy",
@@ -92,7 +94,7 @@ def __getattr__(name: str) -> Any:
         return import_module(f"tnbayes.{name}")
     if name in __all__:
         home = "models" if name.endswith(("Regressor", "Classifier")) else "decomposition"
-        return getattr(import_module(f"tnbayes.{'io' if name == 'read_tns' else home}"), name)
+        return getattr(import_module(f"tnbayes.{'io' if name in ('load', 'read_tns', 'save') else home}"), name)
     raise AttributeError(f"module 'tnbayes' has no attribute {name!r}")
 
 

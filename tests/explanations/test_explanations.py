@@ -182,3 +182,8 @@ def test_bad_arguments_are_named():
         model.effect("z")
     with pytest.raises(ValueError, match="coverage"):
         model.sobol_indices(coverage=95)
+
+
+def test_nothing_explains_a_constant_target():
+    model = tb.BTNRegressor(2, inference=BRIEF, random_state=0).fit(X, np.c_[0 * Y, 0 * Y - 3, 1e-20 * Y])
+    assert model.sobol_indices().total.values.any(axis=0).tolist() == [False, False, True]

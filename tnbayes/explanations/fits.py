@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tnbayes.backend import Array, Stream
+from tnbayes.backend import Array, Stream, require_memory
 from tnbayes.explanations.function import Function, Marginal, ModeProducts, Products
 from tnbayes.features.base import LocalFeatureMap
 from tnbayes.features.candidates import Candidates
@@ -27,6 +27,7 @@ def as_function(fit: Any, marginals: Sequence[Marginal], stream: Stream) -> Func
         parts = (part[..., None] for part in (fit.weights, fit.factors, fit.lambdas))
         return Function(np.array([fit.intercept]), _candidates(fit.columns, marginals, *parts))
     if isinstance(fit, VariationalFit):
+        require_memory(24 * _VARIATIONAL_DRAWS * fit.mean.size, np, "Explaining this fit", "Lower the rank or the dim.")
         factors = fit.posterior.sample(_VARIATIONAL_DRAWS, stream.host()).transpose(3, 1, 2, 0)
         terms = [Products(fit.maps, factors, np.outer(fit.weights, np.ones(_VARIATIONAL_DRAWS)), marginals)]
         return Function(np.full(_VARIATIONAL_DRAWS, fit.intercept), terms)

@@ -89,7 +89,7 @@ class Function:
 
     intercepts: np.ndarray  # (S,)
     terms: Sequence[Products]
-    shifts: Products | None = None  # of one component, whose g are added and not multiplied
+    shifts: Products | None = None  # of one component, whose g are step functions, and are added and not multiplied
 
     def __post_init__(self) -> None:
         self.marginals, self.n_draws = self.terms[0].marginals, len(self.intercepts)

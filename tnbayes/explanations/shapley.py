@@ -3,6 +3,7 @@
 import numpy as np
 
 from tnbayes.explanations.function import Function
+from tnbayes.features.base import windows
 
 _ROUNDING = 1e-24  # a variance, for a standardised target
 
@@ -10,8 +11,9 @@ _ROUNDING = 1e-24  # a variance, for a standardised target
 def shapley(f: Function, x: np.ndarray, known: np.ndarray) -> np.ndarray:
     """Under each draw, (n, P, S). With `f.mean()` they add up to f, averaged over the values that are not `known`."""
     values = sum((term.shapley(x, known) for term in f.terms[1:]), f.terms[0].shapley(x, known))
-    for p in range(x.shape[1] if f.shifts else 0):
-        values[:, p] += f.shift(p, x[:, p]) * known[:, p, None]
+    if f.shifts:
+        bins = windows(f.shifts.maps, x).first
+        values += (f.shifts.factors[np.arange(x.shape[1]), bins, 0] - f.shifts.means[:, 0]) * known[:, :, None]
     return values
 
 

@@ -20,6 +20,7 @@ from tnbayes.models.columns import Column
 from tnbayes.models.table import column_index
 
 _PAIR_POINTS = 64  # along each numeric axis of an interaction
+_WIDE_ROW = 2**12  # values. Blocks shrink no further, since each costs some calls for every column
 
 
 class Effect(NamedTuple):
@@ -101,9 +102,10 @@ class Explained:
         check_is_fitted(self)
         tails, results = _tails(coverage), []
         with Workers(self.n_jobs) as workers:
-            for f in map(self._function, range(len(self._fits))):
+            for k, (offset, scale) in enumerate(zip(self._offsets, self._scales, strict=True)):
+                f, varies = self._function(k), scale != math.ulp(offset or 1)  # that scale marks a constant target
                 blocks = row_blocks(f.n_draws, f.means[..., 0].size * len(f.weights), np)
-                results.append(_summary(np.concatenate(workers.map(partial(sobol, f), blocks), axis=-1), tails))
+                results.append(varies * _summary(np.concatenate(workers.map(partial(sobol, f), blocks), -1), tails))
         main, total = (Shares(*self._bounded(part)) for part in np.stack(results, axis=-1).swapaxes(0, 1))
         return SobolIndices([column.name for column in self._columns], main, total)
 
@@ -135,7 +137,8 @@ class Explained:
             for k in range(len(self._fits)):
                 f = self._function(k)
                 bases[k] = self._offsets[k] + self._scales[k] * f.mean().mean()
-                workers.map(partial(fill, k, f), row_blocks(len(x), x.shape[1] * max(f.weights.shape), np))
+                row_size = min(x.shape[1] * max(f.weights.shape), _WIDE_ROW)
+                workers.map(partial(fill, k, f), row_blocks(len(x), row_size, np))
         if not np.isfinite(results).all():
             row = np.argwhere(~np.isfinite(results))[0, 1]
             raise FloatingPointError(f"The explanation of row {row} overflows, or a feature map is undefined there.")

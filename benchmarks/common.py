@@ -38,8 +38,8 @@ def splits(folder, name, limit=1):
         yield X[kept & ~is_test], y[kept & ~is_test], X[kept & is_test], y[kept & is_test]
 
 
-def synthetic_table(n_rows, n_columns):
-    generator = np.random.default_rng(0)
+def synthetic_table(n_rows, n_columns, seed=0):
+    generator = np.random.default_rng(seed)
     X = generator.normal(size=(n_rows, n_columns))
     return X, np.sin(X[:, 0]) + X[:, 1] * X[:, 2] + 0.1 * generator.normal(size=n_rows)
 

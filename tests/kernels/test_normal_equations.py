@@ -21,6 +21,7 @@ X = normal(700, 8)
 X[:, 5:] = X[:, 5:].round()
 MAPS = [Spline(9), Spline(12, degree=3), Polynomial(6), Fourier(5), Steps(3), Categorical(), Spline(), GaussianBasis(7)]
 MAPS = [feature_map.fit(x) for feature_map, x in zip(MAPS, X.T, strict=True)]
+MAPS[1].fit(X[:60, 1])  # as in a warm start, some rows lie beyond its knots
 PHI = [*(feature_map.transform(x) for feature_map, x in zip(MAPS, X.T, strict=True)), np.ones((700, 1))]
 Y, WEIGHTS = normal(700), np.exp(normal(700, seed=1))
 

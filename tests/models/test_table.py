@@ -14,13 +14,17 @@ import pytest
 from tests.helpers import assert_close, normal
 from tnbayes.models import tally as tally_module
 from tnbayes.models.columns import learn
-from tnbayes.models.table import as_table, encode, tallies
+from tnbayes.models.table import as_table, encode, tally
 
 NAN = np.nan
 
 
+def tallies(table, weights=None):
+    return (tally(table, p, weights) for p in range(table.data.shape[1]))
+
+
 def learned(table, weights=None):
-    return [learn(tally, 255, False)[0] for tally in tallies(as_table(table), weights)]
+    return [learn(own, 255, False)[0] for own in tallies(as_table(table), weights)]
 
 
 def frame(values):
@@ -260,10 +264,10 @@ def test_tallies_of_parts_merge_into_that_of_the_whole():
 def test_a_long_columns_stand_in_is_bounded_and_keeps_its_distribution(monkeypatch):
     monkeypatch.setattr(tally_module, "MOST", 500)
     table = mixed(14_000)
-    for tally in merged(table, np.ones(len(table))):
-        column, stand_in = learn(tally, 255, False)
+    for own in merged(table, np.ones(len(table))):
+        column, stand_in = learn(own, 255, False)
         x = np.sort((x := column.encode(table[column.name]))[x == x])
-        assert len(tally.values) <= 500 >= len(stand_in) / 2
+        assert len(own.values) <= 500 >= len(stand_in) / 2
         assert (stand_in[0], stand_in[-1]) == (x[0], x[-1])
         assert_close(
             np.searchsorted(stand_in, x, "right") / len(stand_in), np.searchsorted(x, x, "right") / len(x), 0.02

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from tnbayes.backend.arrays import Array, move, namespace
+from tnbayes.backend.arrays import Array, move, namespace, order_statistics
 
 STAND_IN_SIZE = 2**16
 
@@ -36,6 +36,10 @@ class Sharded(ABC):
     @abstractmethod
     def of(self, values: Sequence[Any]) -> Self:
         """Small values of the caller's, one for each of these shards."""
+
+    @abstractmethod
+    def regrouped(self, sizes: Sequence[int] | None = None) -> Self:
+        """The rows of arrays, moved into shards of these sizes or, by default, of the sizes that suit the cluster."""
 
     @abstractmethod
     def resized(self, sizes: Sequence[int]) -> Self:
@@ -76,6 +80,12 @@ def take(rows: Array | Sharded, positions: np.ndarray) -> Any:
     """The rows at sorted positions, which stay where they are."""
     taken = each(_take, rows, within(positions, rows))
     return taken.resized([len(own) for own in _split(positions, rows.sizes)]) if isinstance(rows, Sharded) else taken
+
+
+def kept(rows: Array | Sharded, mask: Array | Sharded) -> Any:
+    """The rows where a mask on the host is true."""
+    taken = each(_take, rows, each(np.flatnonzero, mask))
+    return taken.resized(gathered(_count, mask).tolist()) if isinstance(rows, Sharded) else taken
 
 
 def beside(values: Array | Sharded, rows: Array | Sharded, dtype: Any = None) -> Any:
@@ -121,9 +131,14 @@ def _take(rows: Array, positions: np.ndarray) -> Array:
     return rows[move(positions, namespace(rows))]
 
 
+def _count(mask: np.ndarray) -> np.ndarray:
+    return mask.sum(keepdims=True)
+
+
 def _beside(values: Array, rows: Array, dtype: Any) -> Array:
     return move(values, namespace(rows), dtype)
 
 
 def _order_statistics(values: Array, column: int | None, step: int) -> Array:
-    return namespace(values).sort(marginal(values, column))[min(step, len(values)) // 2 :: step]
+    count = max(min(2, len(values)), len(values) // step)  # with both extremes
+    return order_statistics(marginal(values, column), np.linspace(0, 1, count))

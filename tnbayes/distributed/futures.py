@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import cycle
+from itertools import cycle, pairwise
 from typing import Any, Self
 
 import dask
@@ -14,6 +14,7 @@ from tnbayes.backend import namespace, to_numpy
 from tnbayes.backend.shards import Sharded
 
 _FAN_IN = 8  # results that one process combines
+_MOST_ROWS = 2**22  # of a shard
 _configuring = threading.Lock()
 
 
@@ -62,6 +63,22 @@ class Futures(Sharded):
     def of(self, values: Sequence[Any]) -> Self:
         return replace(self, parts=values)
 
+    def regrouped(self, sizes: Sequence[int] | None = None) -> Self:
+        """By default there are as many for every thread, and they are equal whatever the partitions were."""
+        addresses, starts = thread_addresses(self.client), np.cumsum([0, *self.sizes])
+        if sizes is None:
+            count = min(len(self), len(addresses) * -(-len(self) // (len(addresses) * _MOST_ROWS)))
+            sizes = np.diff(np.arange(count + 1) * len(self) // count).tolist()
+        shards = []
+        for (low, high), address in zip(pairwise(np.cumsum([0, *sizes]).tolist()), cycle(addresses)):
+            pieces = [
+                self.client.submit(_rows, self.parts[i], max(0, low - starts[i]), high - starts[i], pure=False)
+                for i in range(starts.searchsorted(low, "right") - 1, starts.searchsorted(high))
+            ]
+            home = {"workers": [address], "allow_other_workers": True}
+            shards.append(self.client.submit(np.concatenate, pieces, pure=False, **home))
+        return replace(self, parts=shards, sizes=sizes)
+
     def resized(self, sizes: Sequence[int]) -> Self:
         parts = [part for part, size in zip(self.parts, sizes, strict=True) if size]
         return replace(self, parts=parts, sizes=[size for size in sizes if size])
@@ -91,6 +108,10 @@ def _on_host(result: Any) -> Any:
     if isinstance(result, tuple):
         return tuple(map(_on_host, result))
     return result if namespace(result) is np else to_numpy(result)
+
+
+def _rows(part: Any, start: int, stop: int) -> Any:
+    return part[start:stop]
 
 
 def _same(block: Any) -> Any:

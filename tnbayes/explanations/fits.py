@@ -25,7 +25,7 @@ def as_function(fit: Any, marginals: Sequence[Marginal], stream: Stream) -> Func
         return Function(np.array([fit.intercept]), terms)
     if isinstance(fit, SharedFit):
         parts = (part[..., None] for part in (fit.weights, fit.factors, fit.lambdas))
-        return Function(np.array([fit.intercept]), _candidates(fit.columns, marginals, *parts))
+        return Function(np.array([fit.intercept]), _candidates(fit.maps, marginals, *parts))
     if isinstance(fit, VariationalFit):
         require_memory(24 * _VARIATIONAL_DRAWS * fit.mean.size, np, "Explaining this fit", "Lower the rank or the dim.")
         factors = fit.posterior.sample(_VARIATIONAL_DRAWS, stream.host()).transpose(3, 1, 2, 0)

@@ -44,6 +44,20 @@ class Spline(LocalFeatureMap):
         below, above = xp.concatenate([ramp, values], axis=1), xp.concatenate([values, ramp], axis=1)
         return interval + 1 - is_below, xp.where(is_below[:, None], below, above)
 
+    def pieces(self, x: Array) -> Pieces:
+        """A warm start may bring values beyond the knots. Each of those gets a constant piece."""
+        xp, u = namespace(x), self.standardise(x)
+        if not (is_beyond := (u < float(self.knots_[0])) | (u > float(self.knots_[-1]))).any():
+            return super().pieces(x)
+        first, inner, interval, t = self._polynomials(u)
+        points, places = xp.unique(u[is_beyond], return_inverse=True)
+        (own_first, values), n_below = map(to_numpy, self.window(points)), int((points < float(self.knots_[0])).sum())
+        outer = np.pad(values[:, None], ((0, 0), (0, inner.shape[1] - 1), (0, 0)))
+        coefficients = np.insert(outer, [n_below] * len(inner), np.pad(inner, ((0, 0), (0, 0), (0, 1))), axis=0)
+        interval += n_below
+        interval[is_beyond] = places + len(inner) * (places >= n_below)
+        return Pieces(np.insert(own_first, n_below, first), coefficients, interval, t * ~is_beyond)
+
     def prior_precisions(self, smoothness: np.ndarray) -> np.ndarray:
         """Penalties on first and second differences: wave k has variance `1 / (1 + a k^2 + b k^4)`, times a constant.
 

@@ -31,6 +31,7 @@ class Problem:
     verbose: bool | None
     start: State | None = None  # the `state` of an earlier fit with these maps, to go on from
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
+    n_outputs: int = 1  # that share the budget of draws
 
     def placed(self, work: float, n_bytes: float, cure: str) -> Array:
         """The table on the device that suits a job, as for `backend.select`. Each shard chooses for itself."""
@@ -53,6 +54,7 @@ class Fit(ABC):
     wild_rows: np.ndarray = np.zeros(0, np.intp)
     history: History
     state: State  # where the solver stopped
+    n_draws: int = 200  # that stand for the posterior
     row_cost: int  # the multiply-adds of predicting one row
     row_size: int  # the values held meanwhile
 

@@ -34,7 +34,8 @@ class Gibbs(Inference):
         max_iter: the most sweeps of a chain, warm-up included.
         tol: the chains have converged when the Monte Carlo error of the predicted mean is at most this share of the
             predictive standard deviation, in root mean square over 256 training rows.
-        n_draws: about how many draws are kept, over all chains. None is as many as take 1 MB a column, from 48 to 200.
+        n_draws: about how many draws are kept, over all chains. None is as many as take 1 MB a column, over all
+            targets or classes, but from 48 to 200 for each.
     """
 
     _fit_type = GibbsFit
@@ -99,9 +100,13 @@ class Gibbs(Inference):
         n_rows, n_columns, maps, dims = len(problem.x), len(problem.maps), problem.maps, [m.dim_ for m in problem.maps]
         # With the intercept, these ranks fill whole vectors. A table that may need more than 31 starts lower, to
         # learn what a doubling gains. A class tells less of f than a number does.
-        is_probit = problem.noise == "probit"
-        largest = problem.rank or (max(15, math.isqrt(n_rows) // 8) if is_probit else max(31, math.isqrt(n_rows) // 2))
-        rank = problem.rank or (15 if is_probit or largest >= 63 else 31)
+        if problem.rank:
+            rank = largest = problem.rank
+        elif problem.noise == "probit":
+            rank, largest = 15 if n_rows >= 100 * n_columns else 7, math.isqrt(n_rows) // 8
+        else:
+            largest = max(31, math.isqrt(n_rows) // 2)
+            rank = 31 if largest < 63 else 15
 
         def build(x: Array) -> Callable[..., Chain]:
             return partial(Chain, design_of(x, maps, problem.dtype, rank), Priors(maps, namespace(x)))
@@ -113,5 +118,6 @@ class Gibbs(Inference):
 
 def _within_budget(samplers: list[Sampler], problem: Problem, most: int) -> int:
     """How many draws each chain may leave."""
-    n_bytes = len(samplers) * problem.dtype.itemsize * max(sampler.chain.shift[:, :, 1:].size for sampler in samplers)
+    size = max(sampler.chain.shift[:, :, 1:].size for sampler in samplers)
+    n_bytes = problem.n_outputs * len(samplers) * size * problem.dtype.itemsize
     return min(most, max(_COLUMN_BYTES * len(problem.maps) // n_bytes, 4, _FEWEST_DRAWS // len(samplers)))

@@ -46,6 +46,7 @@ class GibbsFit(Fit):
         self.history, self.maps, self._bins, self._scale = history, problem.maps, chains.bins, target.scale
         kept = np.unique(np.linspace(len(samplers[0].draws) - 1, 0, n_kept).round().astype(int))
         self._keep([sampler.draws[i].state for sampler in samplers for i in kept], problem.dtype, target.centre)
+        self.n_draws = len(samplers) * len(kept)
         self._noises = [_noise_shape(sampler) for sampler in samplers]
         if self._bins:
             rows = samplers[0].rows

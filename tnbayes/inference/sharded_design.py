@@ -16,14 +16,15 @@ from tnbayes.kernels import form
 def design_of(x: Array | Sharded, maps: Sequence[FeatureMap], dtype: Any, rank: int) -> Any:
     """A shard keeps nothing from one call to the next, so it has no use for groups."""
     if isinstance(x, Sharded):
-        return ShardedDesign(each(Design, x, maps, dtype), dtype, len(maps))
+        shards = each(Design, x, maps, dtype)
+        return ShardedDesign(shards, dtype, gathered(_widths, shards).max(axis=0).tolist())
     return Design(x, maps, dtype, best_groups(len(maps), rank, namespace(x)))
 
 
 class ShardedDesign(NamedTuple):
     shards: Sharded
     dtype: Any
-    n_columns: int
+    widths: list[int]  # of each column's band
     xp: Any = np  # of the solver. Each shard has its own
 
     def network(self, rank: int, workers: Workers, *, intercept: bool = False) -> "ShardedNetwork":
@@ -34,7 +35,7 @@ class ShardedNetwork:
     """With the methods of `Network`."""
 
     def __init__(self, design: ShardedDesign, rank: int, intercept: bool) -> None:
-        self._design, self._function = design, _Function([None] * (design.n_columns + 1), rank, intercept)
+        self._design, self._function = design, _Function([None] * len(design.widths), rank, intercept)
 
     def set_factor(self, p: int, factor: np.ndarray) -> None:
         factors = list(self._function.factors)  # calls that are under way hold the old list
@@ -48,8 +49,9 @@ class ShardedNetwork:
         return gathered(self._function.components, self._design.shards, within(positions, self._design.shards))
 
     def normal_equations(self, p: int, y: Sharded, weights: Sharded, reach: int = 1) -> tuple[Array, Array]:
-        triangles, sides = total(self._function.normal_equations, self._design.shards, p, y, weights)
-        (dim, rank), kernel, width = sides.shape, form("normal_equations", np), triangles.shape[2]
+        width, kernel = self._design.widths[p], form("normal_equations", np)
+        triangles, sides = total(self._function.normal_equations, self._design.shards, p, y, weights, width)
+        dim, rank = sides.shape
         size, (r, s) = rank + -rank % kernel.row_padding(sides.dtype), np.triu_indices(rank)
         band, right = (
             kernel.empty(shape, sides.dtype, np) for shape in ((dim, size, max(reach, width), size), (dim, size))
@@ -73,9 +75,9 @@ class _Function(NamedTuple):
     def components(self, design: Design, positions: np.ndarray) -> Array:
         return self._on(design).components(move(positions, design.xp))[:, : self.rank]
 
-    def normal_equations(self, design: Design, p: int, y: Array, weights: Array) -> tuple[Array, Array]:
+    def normal_equations(self, design: Design, p: int, y: Array, weights: Array, width: int) -> tuple[Array, Array]:
         """The band's blocks are symmetric, so their upper triangles do: (R (R + 1) / 2, d, width)."""
-        band, right = self._on(design).normal_equations(p, y, weights)
+        band, right = self._on(design).normal_equations(p, y, weights, width)
         r, s = move(np.triu_indices(self.rank), namespace(band))
         return band[:, r, :, s], right[:, : self.rank]
 
@@ -84,3 +86,7 @@ class _Function(NamedTuple):
         for p, factor in enumerate(self.factors):
             network.set_factor(p, move(factor, design.xp).copy())  # what arrives may be read-only
         return network
+
+
+def _widths(design: Design) -> np.ndarray:
+    return np.array([[column.coefficients.shape[2] for column in design.columns]])

@@ -29,7 +29,7 @@ from tnbayes.kernels import form
 
 @dataclass(eq=False)
 class SharedFit:
-    columns: list[Candidates]
+    maps: list[Candidates]
     alpha: float
     intercept: float
     lambdas: np.ndarray  # (K,)
@@ -39,13 +39,13 @@ class SharedFit:
     state: State  # where the solver stopped
 
     def __post_init__(self) -> None:
-        self.dims = [column.dim_ for column in self.columns for _ in range(column.n_modes)]
+        self.dims = [column.dim_ for column in self.maps for _ in range(column.n_modes)]
         self.row_cost = 2 * len(self.lambdas) * self.factors.size
         self.row_size = 2 * len(self.lambdas) * len(self.factors) * self.factors.shape[1]
 
     def values(self, x: Array) -> Array:
         parts = (move(part[..., None], namespace(x)) for part in (self.lambdas, self.weights, self.factors))
-        return self.intercept + shared_values(self.columns, x, *parts)[:, 0]
+        return self.intercept + shared_values(self.maps, x, *parts)[:, 0]
 
 
 class SharedSweeps(Sweeps):

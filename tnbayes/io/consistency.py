@@ -49,7 +49,7 @@ def _check_fit(fit: Any) -> list[Any]:
     """Returns its maps."""
     draws: tuple[int, ...]
     is_shared, lambdas = isinstance(fit, SharedFit | SharedGibbsFit), None
-    maps = fit.columns if isinstance(fit, SharedFit) else fit.maps
+    maps = fit.maps
     if isinstance(fit, GibbsFit):
         weights, factors, draws = fit.posterior.weights, fit.posterior.factors, (len(fit.posterior.intercepts),)
         lambdas = fit.posterior.lambdas if is_shared else None

@@ -2,43 +2,54 @@
 
 import math
 import warnings
+from abc import abstractmethod
 from collections.abc import Callable, Iterable
+from numbers import Integral
 from typing import Any, NamedTuple
 
+import joblib
 import numpy as np
-from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from tnbayes import checks
+from tnbayes.archive import FilePath
 from tnbayes.backend import Array, Seed, Stream, move, namespace, row_blocks, select
+from tnbayes.backend.arrays import is_dask
 from tnbayes.backend.threads import Workers
+from tnbayes.checkpoint import Checkpoint, State
 from tnbayes.features import Categorical, FeatureMap, QuantizedFourier
-from tnbayes.features.base import centre_and_scale
 from tnbayes.inference.base import Problem
 from tnbayes.inference.outputs import fit_each
 from tnbayes.models.columns import Column, learn
 from tnbayes.models.explained import Explained
 from tnbayes.models.gaps import average, over_gaps
 from tnbayes.models.maps import Choice, choose
-from tnbayes.models.table import as_table, check_numbers, check_weights, encode, tallies
+from tnbayes.models.rows import Rows, Source, refuse_unknown
+from tnbayes.models.table import Encoded, as_table, encode, find_columns
 from tnbayes.models.tally import Tally
-from tnbayes.tensor import CPTensor
 
+IN_MEMORY_ONLY = (
+    "Dask input needs BTNRegressor or BTNClassifier with Gibbs sampling, or KernelCPRegressor with ALS and without "
+    "QuantizedFourier. If the table fits in memory, call its compute() first."
+)
 _MOST_CATEGORIES, _MOST_DENSE_CATEGORIES = 255, 63  # of a column. A dense map costs the cube of their number
 
 
-class Rows(NamedTuple):
-    x: Array
-    y: np.ndarray
-    weights: np.ndarray
-    positions: np.ndarray  # in the user's table
-    maps: list[FeatureMap]
+class Job(NamedTuple):
+    """What an estimator's `fit` asks for."""
+
+    solve: Callable[[Problem], Any]
+    default_features: Callable[[int], Any]
+    rank: int | None
+    takes_dask: bool = False
 
 
 class Model(Explained, BaseEstimator):
     """Output k is `_offsets[k] + _scales[k] * f`, with the f of `_fits[k]`."""
 
+    _labels: list
     _offsets: np.ndarray
     _scales: np.ndarray
     _has_outputs: bool  # whether results have a last axis of outputs
@@ -48,6 +59,7 @@ class Model(Explained, BaseEstimator):
     random_state: Seed
     verbose: bool | None
     n_jobs: int | None
+    warm_start: bool
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_fits")
@@ -57,39 +69,71 @@ class Model(Explained, BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
+    def _run(self, job: Job, X: Any, y: Any, sample_weight: Any, checkpoint: FilePath | None) -> Rows:
+        """Fit, and return the rows that took part."""
+        dtype, is_warm = checks.precision(self.dtype), self._is_warm()
+        if y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        if is_dask(X) and not job.takes_dask:
+            raise TypeError(IN_MEMORY_ONLY)
+        if not is_warm:
+            self._forget()
+        rows, maps = self._rows(Source(X, y, sample_weight), job, is_warm)
+        targets, starts = self._targets(rows, y, is_warm), [fit.state for fit in self._fits] if is_warm else None
+        with Checkpoint(checkpoint, lambda: self._digest(rows, starts)) as saved, Workers(self.n_jobs) as workers:
+            seed = saved.part("seed")
+            stream = Stream(tuple(seed.state["key"])) if seed.state else Stream.from_seed(self.random_state)
+            seed.offer(lambda: {"key": stream.key}, is_last=True)
+            problem = Problem(*rows[:3], maps, job.rank, "auto", dtype, stream, workers, self.verbose, checkpoint=saved)
+            self._fits, self.history_ = fit_each(job.solve, problem, targets, starts)
+        self._stream, self._structure, self.n_iter_ = stream, self._present_structure(), self.history_.n_iter
+        self.__dict__.pop("feature_importances_", None)
+        return rows
+
+    @abstractmethod
+    def _read_target(self, source: Source, is_warm: bool) -> None:
+        """Put numbers in the place of the source's y."""
+
+    @abstractmethod
+    def _targets(self, rows: Rows, y: Any, is_warm: bool) -> list[Callable[[], tuple[Any, float | str]]]:
+        """For each output, what gives the solver's y and noise. Sets the outputs' units, unless `is_warm`."""
+
     def _forget(self) -> None:
         """Drop all that an earlier fit has left."""
         for name in [name for name in vars(self) if name == "_fits" or name.endswith("_")]:
             delattr(self, name)
 
-    def _solve(
-        self,
-        solve: Callable[[Problem], Any],
-        rows: Rows,
-        rank: int | None,
-        targets: Iterable[tuple[np.ndarray, float | str]],
-    ) -> None:
-        dtype, (x, y, weights, _, maps) = checks.precision(self.dtype), rows
-        self._stream = Stream.from_seed(self.random_state)
-        with Workers(self.n_jobs) as workers:
-            problem = Problem(x, y, weights, maps, rank, "auto", dtype, self._stream, workers, self.verbose)
-            self._fits, self.history_ = fit_each(solve, problem, targets)
-        self.n_iter_ = self.history_.n_iter
+    def _is_warm(self) -> bool:
+        if not (checks.flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()):
+            return False
+        if changed := [name for name, value in self._present_structure().items() if value != self._structure[name]]:
+            raise ValueError(
+                f"{changed[0]} has changed since the last fit, so that cannot go on. Set warm_start=False."
+            )
+        return True
 
-    def _rows(self, X: Any, y: Any, sample_weight: Any, default_features: Callable[[int], Any]) -> Rows:
-        """Learn the columns, and encode the training rows. Those of weight 0 go; the others' weights average 1."""
-        if y is None:
-            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        table = as_table(X)
-        y, weights = check_numbers("y", y, len(table.data)), check_weights(sample_weight, len(table.data))
-        self._labels, self.n_features_in_ = table.labels, table.data.shape[1]
-        if table.labels and all(isinstance(label, str) for label in table.labels):
-            self.feature_names_in_ = np.array(table.labels, object)
-        maps = self._learn_columns(tallies(table, weights), default_features(self.n_features_in_))
-        x, weights = encode(self._columns, table), np.ones(len(y)) if weights is None else weights
-        if len(kept := np.flatnonzero(weights)) < len(x):
-            x, y, weights = x[move(kept, namespace(x))], y[kept], weights[kept]
-        return Rows(x, y, weights / weights.mean(), kept, maps)
+    def _present_structure(self) -> dict[str, str]:
+        """The settings that a warm start cannot change."""
+        return {name: str(getattr(self, name)) for name in ("rank", "features", "solver") if hasattr(self, name)}
+
+    def _digest(self, rows: Rows, starts: list[State] | None) -> str:
+        """Of all that decides a fit's result. A checkpoint brings the seed, unless that is given as a number."""
+        settings = self.get_params() | {"verbose": None, "n_jobs": None, "warm_start": None}
+        settings["random_state"] = int(self.random_state) if isinstance(self.random_state, Integral) else None
+        return joblib.hash([type(self).__name__, repr(settings), rows.digest(), starts])
+
+    def _rows(self, source: Source, job: Job, is_warm: bool) -> tuple[Rows, list[FeatureMap]]:
+        """The encoded rows, and the solver's maps. A warm start keeps the columns and maps that it finds."""
+        self._read_target(source, is_warm)
+        if is_warm:
+            self._check_columns(source.labels, source.n_columns)
+            refuse_unknown(self._columns, (rows := source.rows(self._columns, self._labels)).x)
+            return rows, self._fits[0].maps
+        self._labels, self.n_features_in_ = source.labels, source.n_columns
+        if source.labels and all(isinstance(label, str) for label in source.labels):
+            self.feature_names_in_ = np.array(source.labels, object)
+        maps = self._learn_columns(source.tallies(), job.default_features(source.n_columns))
+        return source.rows(self._columns, self._labels), maps
 
     def _learn_columns(self, tallies: Iterable[Tally], default: Any) -> list[FeatureMap]:
         """Set `_columns` and `features_`, and return the maps that the solver gets."""
@@ -145,10 +189,25 @@ class Model(Explained, BaseEstimator):
     def _table(self, X: Any) -> Array:
         """The encoded rows. Columns are matched by name if both tables have names, and else by position."""
         check_is_fitted(self)
+        if isinstance(X, Encoded):
+            return X.x
         table = as_table(X, self._labels)
-        if bool(table.labels) != bool(self._labels) or table.data.shape[1] != self.n_features_in_:
-            validate_data(self, X if table.labels else table.data, reset=False, skip_check_array=True)
+        self._check_columns(table.labels, table.data.shape[1])
         return encode(self._columns, table)
+
+    def _check_columns(self, labels: list, n_columns: int) -> None:
+        if labels and self._labels:
+            find_columns(labels, self._labels)
+        elif n_columns != self.n_features_in_:
+            raise ValueError(
+                f"X has {n_columns} features, but {type(self).__name__} is expecting {self.n_features_in_} features "
+                "as input."
+            )
+        elif any(isinstance(label, str) for label in labels or self._labels):
+            has, had = ("has", "without") if labels else ("does not have valid", "with")
+            warnings.warn(
+                f"X {has} feature names, but {type(self).__name__} was fitted {had} feature names", stacklevel=4
+            )
 
     def _averaged(self, function: Callable[[Array], Array], X: Any) -> Array:
         """A function of complete rows, at all rows of a user's table."""
@@ -177,46 +236,3 @@ class Model(Explained, BaseEstimator):
             with Workers(self.n_jobs if xp is np else 1) as workers:
                 workers.map(fill, others)
         return results
-
-
-class Regressor(MultiOutputMixin, RegressorMixin, Model):
-    def _run(
-        self,
-        solve: Callable[[Problem], Any],
-        data: tuple,
-        default_features: Callable[[int], Any],
-        rank: int | None,
-        noise: float | str,
-    ) -> Rows:
-        """Fit to `(X, y, sample_weight)`. Returns the rows that took part."""
-        self._forget()
-        table, y, sample_weight = data
-        rows = self._rows(table, y, sample_weight, default_features)
-        self._target_names = list(getattr(y, "columns", [y.name] if getattr(y, "name", None) else []))
-        self._has_outputs, ys = rows.y.ndim == 2, rows.y.reshape(len(rows.y), -1).T
-        self._offsets, spreads = np.array([centre_and_scale(y) for y in ys]).T.copy()
-        # Of a constant target, what is left of f must not show in the predictions.
-        least = np.spacing(np.abs(self._offsets) + (self._offsets == 0)) if isinstance(noise, str) else noise
-        self._scales = np.where(spreads == math.inf, least, spreads)
-        targets = (
-            ((y - offset) / spread, noise if isinstance(noise, str) else float(noise / scale))
-            for y, offset, spread, scale in zip(ys, self._offsets, spreads, self._scales, strict=True)
-        )
-        self._solve(solve, rows, rank, targets)
-        return rows
-
-    def _present_estimate(self) -> None:
-        """For fits that are point estimates."""
-        outputs = list(zip(self._fits, self._offsets.tolist(), self._scales.tolist(), strict=True))
-        self.coef_ = self._each(
-            CPTensor((scale * fit.weights, [factor[:dim] for factor, dim in zip(fit.factors, fit.dims, strict=True)]))
-            for fit, _, scale in outputs
-        )
-        self.intercept_ = self._each((offset + scale * fit.intercept for fit, offset, scale in outputs), np.array)
-        self.alpha_ = self._each((fit.alpha for fit in self._fits), np.array)
-
-    def _estimate(self, X: Any) -> Array:
-        def values(x: Array) -> Array:
-            return self._in_units(namespace(x).stack([fit.values(x) for fit in self._fits], axis=1))
-
-        return self._shaped(self._averaged(values, X))

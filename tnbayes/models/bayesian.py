@@ -7,9 +7,13 @@ import numpy as np
 
 from tnbayes import checks
 from tnbayes.backend import Array, Seed, Stream, move, namespace, require_memory, select
+from tnbayes.backend.arrays import is_dask
 from tnbayes.distributions import Predictive
-from tnbayes.models.base import Model, Regressor, Rows
+from tnbayes.models.base import Model
 from tnbayes.models.gaps import gap_variances, over_gaps, predictive, take_turns, widen
+from tnbayes.models.lazy import LazyPredictive, takes_dask
+from tnbayes.models.regressor import Regressor
+from tnbayes.models.rows import Rows
 
 
 class Bayesian(Model):
@@ -17,6 +21,7 @@ class Bayesian(Model):
 
     rank: int | str
 
+    @takes_dask(axis=1)
     def sample_functions(self, X: Any, n: int = 1, *, random_state: Seed = None) -> Array:
         """`n` posterior draws of the function, without noise: (n, rows), or (n, rows, outputs).
 
@@ -49,6 +54,7 @@ class Bayesian(Model):
 class BayesianRegressor(Bayesian, Regressor):
     """With several targets, every result has one more axis, the last."""
 
+    @takes_dask()
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The predictive mean and, on request, the standard deviation, which includes the noise."""
         self._require_posterior()
@@ -60,6 +66,7 @@ class BayesianRegressor(Bayesian, Regressor):
         mean, std = self._by_block(moments, self._table(X))
         return (mean, std) if return_std else mean
 
+    @takes_dask()
     def predict_interval(self, X: Any, coverage: float = 0.95) -> tuple[Array, Array]:
         """The central interval, (lower, upper), that holds a new observation with probability `coverage`."""
         self._require_posterior()
@@ -67,9 +74,11 @@ class BayesianRegressor(Bayesian, Regressor):
         lower, upper = self._by_block(lambda x: self._distribution(*self._mixtures(x)).interval(coverage), x)
         return lower, upper
 
-    def predict_distribution(self, X: Any) -> Predictive:
-        """The distribution of a new observation at each row, with the methods of `scipy.stats`."""
+    def predict_distribution(self, X: Any) -> Any:
+        """The `Predictive` of a new observation at each row, with the methods of `scipy.stats`."""
         self._require_posterior()
+        if is_dask(X):
+            return LazyPredictive(self, X)
         x = self._table(X)
         n_bytes = 24 * len(x) * self._mixtures(x[:1])[0].size
         require_memory(n_bytes, namespace(x), f"{len(x)} distributions", "Ask for fewer rows at once.")
@@ -98,6 +107,7 @@ class BayesianRegressor(Bayesian, Regressor):
         fits = self._fits
         self.posterior_, self.rank_ = self._each(fit.posterior for fit in fits), max(fit.rank for fit in fits)
         self.noise_ = self._each((self._scales * [fit.noise_std for fit in fits]).tolist(), np.array)
-        self.wild_rows_ = self._each(rows.positions[fit.wild_rows] for fit in fits)
-        ys = ((rows.y.reshape(len(rows.y), -1) - self._offsets) / self._scales).T
-        self._gap_variances = [gap_variances(self._columns, fit, rows.x, y) for fit, y in zip(fits, ys, strict=True)]
+        self.wild_rows_ = self._each(rows.in_table(fit.wild_rows) for fit in fits)
+        self._gap_variances = [
+            gap_variances(self._columns, fit, rows.x, self._standardised(rows, k)) for k, fit in enumerate(fits)
+        ]

@@ -7,9 +7,11 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from tnbayes import checks
+from tnbayes.archive import FilePath
 from tnbayes.backend import Seed
 from tnbayes.features import FeatureMap
 from tnbayes.inference import Gibbs, Inference, MeanField, Structured
+from tnbayes.models.base import Job
 from tnbayes.models.bayesian import Bayesian, BayesianRegressor
 from tnbayes.models.classifier import Classifier, ClassWeight
 from tnbayes.models.table import column_index
@@ -49,10 +51,19 @@ class _BTN(Bayesian):
             vectors[p, : feature_map.dim_], share = feature_map.coefficient_readout(k)
             constant *= share
         read = [fit.read_out(vectors, constant, self._stream.at(purpose=3)) for fit in self._fits]
-        values = np.array([[mean, *np.quantile(draws, [tail, 1 - tail]), var**0.5] for mean, var, draws in read]).T
+        values = np.array(
+            [[mean, *np.quantile(draws, [tail, 1 - tail], method="weibull"), var**0.5] for mean, var, draws in read]
+        ).T
         values = self._scales * values + np.outer([1, 1, 1, 0], constant * self._offsets)
         mean, lower, upper, std = (self._each(row, np.array) for row in values.tolist())
         return Coefficient(mean, std, (lower, upper))
+
+    def _job(self) -> Job:
+        inference = self._inference()
+        return Job(inference.run, inference.default_features, self._rank(), takes_dask=isinstance(inference, Gibbs))
+
+    def _present_structure(self) -> dict[str, str]:
+        return super()._present_structure() | {"inference": type(self._inference()).__name__}
 
     def _inference(self) -> Inference:
         if isinstance(self.inference, Inference):
@@ -71,6 +82,8 @@ class BTNRegressor(_BTN, BayesianRegressor):
         noise: "constant" is Gaussian noise of a learned size, and a number is its known standard deviation. "varying"
             depends on the inputs, may be skewed and heavy-tailed, and ignores wild targets. "auto" pools chains of
             those two kinds; for the variational inferences it is "constant".
+        warm_start: whether `fit` goes on from where the last one stopped, on the same rows or on others. The encoding,
+            the features and the units stay those of the first fit.
         dtype: the precision of the fit, "float64" or "float32". Results are float64.
         random_state: any NumPy seed.
         verbose: whether to show a progress bar. None shows it for long fits on a terminal or in a notebook.
@@ -96,6 +109,7 @@ class BTNRegressor(_BTN, BayesianRegressor):
         inference: Inference | str = "gibbs",
         noise: float | str = "auto",
         *,
+        warm_start: bool = False,
         dtype: Any = "float64",
         random_state: Seed = None,
         verbose: bool | None = None,
@@ -105,32 +119,41 @@ class BTNRegressor(_BTN, BayesianRegressor):
         self.features = features
         self.inference = inference
         self.noise = noise
+        self.warm_start = warm_start
         self.dtype = dtype
         self.random_state = random_state
         self.verbose = verbose
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit the posterior. A row's weight multiplies its squared error, once the weights are scaled to average 1."""
-        rank, inference, noise = self._rank(), self._inference(), self.noise
-        if isinstance(noise, str):
-            checks.choice("noise", noise, ("auto", "constant", "varying"))
-        else:
-            noise = checks.positive("noise", noise)
-        rows = self._run(inference.run, (X, y, sample_weight), inference.default_features, rank, noise)
-        self._present_posterior(rows)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, checkpoint: FilePath | None = None) -> Self:
+        """Fit the posterior. X, y and the weights may be Dask collections, under Gibbs sampling.
+
+        Args:
+            sample_weight: a row's weight multiplies its squared error, once the weights are scaled to average 1.
+            checkpoint: a file for the fit's progress. The same call goes on from it, and removes it at the end.
+        """
+        self._noise()
+        self._present_posterior(self._run(self._job(), X, y, sample_weight, checkpoint))
         self.features_ = self._fits[0].maps
         self._warn_if_unconverged()
         return self
+
+    def _noise(self) -> float | str:
+        if isinstance(self.noise, str):
+            return checks.choice("noise", self.noise, ("auto", "constant", "varying"))
+        return checks.positive("noise", self.noise)
+
+    def _present_structure(self) -> dict[str, str]:
+        return super()._present_structure() | {"noise": str(self.noise)}
 
 
 class BTNClassifier(_BTN, Classifier):
     """Bayesian probit classification, with the f of `BTNRegressor`.
 
-    With more than two classes, each is fitted against the rest, and the probabilities are scaled to add up to 1.
+    With more than two classes, each is fitted against the rest, and their probabilities are combined.
 
     Args:
-        rank, features, inference, dtype, random_state, verbose, n_jobs: as for `BTNRegressor`.
+        rank, features, inference, warm_start, dtype, random_state, verbose, n_jobs: as for `BTNRegressor`.
         class_weight: a dict of weights by class, or "balanced", which gives every class the same total weight. It
             multiplies `sample_weight`, and the probabilities are those of the weighted population.
 
@@ -148,6 +171,7 @@ class BTNClassifier(_BTN, Classifier):
         inference: Inference | str = "gibbs",
         *,
         class_weight: ClassWeight = None,
+        warm_start: bool = False,
         dtype: Any = "float64",
         random_state: Seed = None,
         verbose: bool | None = None,
@@ -157,15 +181,15 @@ class BTNClassifier(_BTN, Classifier):
         self.features = features
         self.inference = inference
         self.class_weight = class_weight
+        self.warm_start = warm_start
         self.dtype = dtype
         self.random_state = random_state
         self.verbose = verbose
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit the posterior. A row counts as many times as its weight, once the weights are scaled to average 1."""
-        inference = self._inference()
-        self._run(inference.run, (X, y, sample_weight), inference.default_features, self._rank())
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, checkpoint: FilePath | None = None) -> Self:
+        """As for `BTNRegressor`. A row counts as many times as its weight, once the weights are scaled to average 1."""
+        self._present_posterior(self._run(self._job(), X, y, sample_weight, checkpoint))
         self.features_ = self._fits[0].maps
         self._warn_if_unconverged()
         return self

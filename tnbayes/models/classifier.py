@@ -1,20 +1,25 @@
 """What the classifiers share: the labels, and predicting from a probit model of each class."""
 
+import operator
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from tnbayes import checks
 from tnbayes.backend import Array, move, namespace, to_numpy
-from tnbayes.inference.base import Fit, Problem
-from tnbayes.inference.outputs import DRAWS, probabilities
+from tnbayes.backend.arrays import is_dask
+from tnbayes.backend.shards import each, gathered, total
+from tnbayes.inference.outputs import best_sharpness, probabilities
 from tnbayes.inference.probit import LATENT_STD
 from tnbayes.models.bayesian import Bayesian
-from tnbayes.models.table import check_weights
+from tnbayes.models.lazy import scored, takes_dask
+from tnbayes.models.rows import Rows, Source
 
 ClassWeight: TypeAlias = Mapping[Any, float] | str | None
 
@@ -22,62 +27,77 @@ ClassWeight: TypeAlias = Mapping[Any, float] | str | None
 class Classifier(ClassifierMixin, Bayesian):
     class_weight: ClassWeight
 
+    @takes_dask()
     def predict_proba(self, X: Any) -> Array:
         """The probability of each of `classes_`, averaged over the posterior: (rows, classes)."""
-        return self._averaged(lambda x: probabilities(self._fits, x, self._stream.at(purpose=3)), X)
+        return self._averaged(lambda x: probabilities(self._fits, x, self._stream.at(purpose=3), self._sharpness), X)
 
+    @takes_dask()
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of `predict_proba`. It is always finite."""
         chances = self.predict_proba(X)
         return namespace(chances).log(chances)
 
+    @takes_dask()
     def predict(self, X: Any) -> Array:
         """The most probable class. Labels that are not numbers come back on the host."""
         best = self.predict_proba(X).argmax(axis=1)
         xp = namespace(best) if self.classes_.dtype.kind in "biuf" else np
         return move(self.classes_, xp)[move(best, xp)]
 
-    def _run(
-        self, run: Callable[[Problem], Fit], data: tuple, default_features: Callable[[int], Any], rank: int | None
-    ) -> None:
-        """Fit to `(X, y, sample_weight)`. `run` gets problems whose targets are -1 and 1, with the noise "probit"."""
-        self._forget()
-        table, y, sample_weight = data
-        if y is not None:
-            self.classes_, y = _encode(y)
-            sample_weight = self._weights(y, sample_weight)
-        rows = self._rows(table, y, sample_weight, default_features)
-        if rows.y.min() == rows.y.max():
-            raise ValueError(f"y holds only one class, {self.classes_.tolist()[int(rows.y[0])]!r}. Two are needed.")
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy. Of Dask collections, the labels and predictions are fetched."""
+        return accuracy_score(**scored(y, self.predict(X), sample_weight))
+
+    def _read_target(self, source: Source, is_warm: bool) -> None:
+        labels = source.checked(_labels, source.y, source.n_rows)
+        classes = np.unique(gathered(np.unique, labels))
+        if not is_warm:
+            self.classes_ = classes
+        elif new := [label for label in classes.tolist() if label not in self.classes_.tolist()]:
+            raise ValueError(f"y holds the class {new[0]!r}, which the first fit did not see. Set warm_start=False.")
+        source.y = each(np.searchsorted, self.classes_, labels)
+        if self.class_weight is not None:
+            source.weigh(each(operator.getitem, self._class_weights(source), source.y))
+
+    def _targets(self, rows: Rows, y: Any, is_warm: bool) -> list[Callable[[], tuple[Any, float | str]]]:
+        if len(present := np.unique(gathered(np.unique, rows.y))) == 1 and not is_warm:
+            raise ValueError(f"y holds only one class, {self.classes_.tolist()[present[0]]!r}. Two are needed.")
         self._has_outputs = len(self.classes_) > 2
         fitted = range(len(self.classes_)) if self._has_outputs else [1]
         self._offsets, self._scales = np.zeros(len(fitted)), np.full(len(fitted), 1 / LATENT_STD)
-        self._solve(run, rows, rank, ((2.0 * (rows.y == k) - 1, "probit") for k in fitted))
-        self.posterior_, self.rank_ = [fit.posterior for fit in self._fits], max(fit.rank for fit in self._fits)
 
-    def _weights(self, y: np.ndarray, sample_weight: Any) -> Any:
-        """Each row's own weight times that of its class."""
-        if self.class_weight is None:
-            return sample_weight
-        weights, classes = check_weights(sample_weight, len(y)), self.classes_.tolist()
-        weights = np.ones(len(y)) if weights is None else weights
+        def target(k: int) -> tuple[Any, str]:
+            return each(_signs, rows.y, k), "probit"
+
+        return [partial(target, k) for k in fitted]
+
+    def _present_posterior(self, rows: Rows) -> None:
+        self.posterior_, self.rank_ = [fit.posterior for fit in self._fits], max(fit.rank for fit in self._fits)
+        self._sharpness = best_sharpness(self._fits, rows.x, rows.y, rows.weights, self._stream.at(purpose=3))
+
+    def _class_weights(self, source: Source) -> np.ndarray:
+        classes = self.classes_.tolist()
         if not isinstance(self.class_weight, Mapping):
             checks.choice("class_weight, if not a dict by class,", self.class_weight, ("balanced",))
-            totals = np.bincount(y, weights)
-            return weights / np.where(totals > 0, totals, 1)[y]
+            totals = total(np.bincount, source.y, source.weights, len(classes))
+            return 1 / np.where(totals > 0, totals, 1)
         given = {k: checks.positive("class_weight", w, or_zero=True) for k, w in self.class_weight.items()}
         # A fold of a cross-validation may lack a class. A misspelt one also leaves a class without a weight.
         if (strangers := [k for k in given if k not in classes]) and any(k not in given for k in classes):
             raise ValueError(f"class_weight names {strangers[0]!r}, which y lacks. The classes are {classes}.")
-        return weights * np.array([given.get(k, 1.0) for k in classes])[y]
+        return np.array([given.get(k, 1.0) for k in classes])
 
     def _row_size(self) -> int:
-        return super()._row_size() + 2 * DRAWS
+        return super()._row_size() + 2 * max(fit.n_draws for fit in self._fits)
 
 
-def _encode(y: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted classes, and each row's number among them."""
-    labels = y if namespace(y) is np else to_numpy(y)
+def _signs(y: np.ndarray, k: int) -> np.ndarray:
+    return 2.0 * (y == k) - 1
+
+
+def _labels(y: Any, n_rows: int) -> np.ndarray:
+    labels = y if namespace(y) is np and not is_dask(y) else to_numpy(y)
     is_missing = np.asarray(labels.isna()) if hasattr(labels, "isna") else np.ma.getmask(labels)
     are_categories = str(getattr(labels, "dtype", "")) == "category"
     labels = column_or_1d(np.asarray(labels), warn=True)
@@ -93,4 +113,6 @@ def _encode(y: Any) -> tuple[np.ndarray, np.ndarray]:
         labels = np.array(labels.tolist())
     if labels.dtype.kind in "fc" and not are_categories:
         check_classification_targets(labels)
-    return np.unique(labels, return_inverse=True)
+    if len(labels) != n_rows:
+        raise ValueError(f"y must hold one label for each of the {n_rows} rows of X, got {len(labels)}.")
+    return labels

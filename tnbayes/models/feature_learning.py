@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from tnbayes import checks
+from tnbayes.archive import FilePath
 from tnbayes.backend import Seed
 from tnbayes.features import Cosine, FeatureMap
 from tnbayes.features.candidates import Candidates, aligned
@@ -17,8 +18,10 @@ from tnbayes.inference.base import Fit
 from tnbayes.inference.lambdas import PENALTIES, Penalty
 from tnbayes.inference.shared_als import shared_als
 from tnbayes.inference.shared_gibbs import SharedGibbs
+from tnbayes.models.base import Job
 from tnbayes.models.bayesian import Bayesian, BayesianRegressor
 from tnbayes.models.classifier import Classifier, ClassWeight
+from tnbayes.models.lazy import takes_dask
 from tnbayes.models.maps import Choice, choose
 
 Features: TypeAlias = Sequence[FeatureMap | Mapping[Any, FeatureMap]] | str
@@ -84,7 +87,7 @@ class FeatureLearningRegressor(_SharesATensor, BayesianRegressor):
             1. "auto" is "ridge" if beta is given, and else "unit_norm".
         non_negative: for ALS, whether lambda must not be negative.
         tol: as for `KernelCPRegressor` (None is 0.001), or as for `inference.Gibbs` (None is 0.25).
-        dtype, random_state, verbose, n_jobs: as for `BTNRegressor`.
+        warm_start, dtype, random_state, verbose, n_jobs: as for `BTNRegressor`.
 
     Attributes:
         lambdas_: the candidates' weights. After Gibbs sampling, the mean of their draws, each scaled to unit norm.
@@ -107,6 +110,7 @@ class FeatureLearningRegressor(_SharesATensor, BayesianRegressor):
         penalty: str = "auto",
         non_negative: bool = False,
         tol: float | None = None,
+        warm_start: bool = False,
         dtype: Any = "float64",
         random_state: Seed = None,
         verbose: bool | None = None,
@@ -121,18 +125,19 @@ class FeatureLearningRegressor(_SharesATensor, BayesianRegressor):
         self.penalty = penalty
         self.non_negative = non_negative
         self.tol = tol
+        self.warm_start = warm_start
         self.dtype = dtype
         self.random_state = random_state
         self.verbose = verbose
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit. A row's weight multiplies its squared error, once the weights are scaled to average 1."""
-        data, rank = (X, y, sample_weight), self._rank()
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, checkpoint: FilePath | None = None) -> Self:
+        """As for `BTNRegressor`, but in memory only."""
+        data, rank = (X, y, sample_weight, checkpoint), self._rank()
         if checks.choice("solver", self.solver, ("als", "gibbs")) == "gibbs":
             if self.non_negative:
                 raise ValueError("non_negative needs solver='als'. Under Gibbs sampling, lambda has a Gaussian prior.")
-            self._present_posterior(self._run(self._sampler().run, data, _gibbs_candidates, rank, "auto"))
+            self._present_posterior(self._run(Job(self._sampler().run, _gibbs_candidates, rank), *data))
             self.lambdas_ = self._mean_lambdas()
         else:
             solve = partial(
@@ -142,16 +147,20 @@ class FeatureLearningRegressor(_SharesATensor, BayesianRegressor):
                 tol=1e-3 if self.tol is None else checks.positive("tol", self.tol, or_zero=True),
                 penalty=self._penalty(),
             )
-            self._run(solve, data, _als_candidates, rank or _ALS_RANK, "constant")
+            self._run(Job(solve, _als_candidates, rank or _ALS_RANK), *data)
             self._present_estimate()
             self.lambdas_, self.rank_ = self._each((fit.lambdas for fit in self._fits), np.array), rank or _ALS_RANK
         self._warn_if_unconverged()
         return self
 
+    @takes_dask()
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The prediction and, on request after Gibbs sampling, its standard deviation, which includes the noise."""
         check_is_fitted(self)
         return super().predict(X, return_std) if return_std or isinstance(self._fits[0], Fit) else self._estimate(X)
+
+    def _noise(self) -> str:
+        return "auto" if self.solver == "gibbs" else "constant"
 
     def _require_posterior(self) -> None:
         check_is_fitted(self)
@@ -169,10 +178,10 @@ class FeatureLearningRegressor(_SharesATensor, BayesianRegressor):
 class FeatureLearningClassifier(_SharesATensor, Classifier):
     """Probit classification with the f of `FeatureLearningRegressor`, by Gibbs sampling.
 
-    With more than two classes, each is fitted against the rest, and the probabilities are scaled to add up to 1.
+    With more than two classes, each is fitted against the rest, and their probabilities are combined.
 
     Args:
-        features, rank, max_iter, dtype, random_state, verbose, n_jobs: as for `FeatureLearningRegressor`.
+        features, rank, max_iter, warm_start, dtype, random_state, verbose, n_jobs: as for `FeatureLearningRegressor`.
         class_weight: as for `BTNClassifier`.
         tol: the largest Monte Carlo error of a probability p, as a share of `sqrt(p (1 - p))`. None is 0.25.
 
@@ -192,6 +201,7 @@ class FeatureLearningClassifier(_SharesATensor, Classifier):
         class_weight: ClassWeight = None,
         max_iter: int | None = None,
         tol: float | None = None,
+        warm_start: bool = False,
         dtype: Any = "float64",
         random_state: Seed = None,
         verbose: bool | None = None,
@@ -202,14 +212,16 @@ class FeatureLearningClassifier(_SharesATensor, Classifier):
         self.class_weight = class_weight
         self.max_iter = max_iter
         self.tol = tol
+        self.warm_start = warm_start
         self.dtype = dtype
         self.random_state = random_state
         self.verbose = verbose
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit. A row counts as many times as its weight, once the weights are scaled to average 1."""
-        self._run(self._sampler().run, (X, y, sample_weight), _gibbs_candidates, self._rank())
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, checkpoint: FilePath | None = None) -> Self:
+        """As for `BTNClassifier`, but in memory only."""
+        job = Job(self._sampler().run, _gibbs_candidates, self._rank())
+        self._present_posterior(self._run(job, X, y, sample_weight, checkpoint))
         self.lambdas_ = self._mean_lambdas()
         self._warn_if_unconverged()
         return self

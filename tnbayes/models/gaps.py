@@ -6,6 +6,7 @@ import numpy as np
 from scipy.optimize import nnls
 
 from tnbayes.backend import Array, move, namespace, row_blocks, to_numpy
+from tnbayes.backend.shards import each, gathered, total, within
 from tnbayes.distributions import Predictive
 from tnbayes.inference.base import Fit
 from tnbayes.models.columns import Column
@@ -66,21 +67,28 @@ def gap_variances(columns: Sequence[Column], fit: Fit, x: Array, y: np.ndarray) 
 
     Constant noise cannot tell that such rows are harder to predict.
     """
-    xp, chosen = namespace(x), [p for p, column in enumerate(columns) if column.learns_missing]
-    if not chosen:
+    if not (chosen := [p for p, column in enumerate(columns) if column.learns_missing]):
         return None
-    rows = np.setdiff1d(np.flatnonzero(to_numpy(sum(xp.isnan(x[:, p]) for p in chosen))), fit.wild_rows)
-    rows = rows[:: len(rows) // _JUDGED_ROWS + 1]
-    x, y, excess, variances = to_numpy(x[move(rows, xp)]), y[rows], np.empty(len(rows)), np.zeros(len(columns))
-    for block in row_blocks(len(x), fit.row_size, np):
-        distribution = Predictive(*fit.predictive(x[block]))
-        excess[block] = (y[block] - distribution.mean()) ** 2 - distribution.var()
-    is_missing = 1.0 * np.isnan(x[:, chosen])
+    rows, variances = each(_rows_with_gaps, x, chosen, within(fit.wild_rows, x)), np.zeros(len(columns))
+    excess, is_missing = gathered(_excess, fit, x, y, rows, total(len, rows) // _JUDGED_ROWS + 1, chosen)
     is_clear = excess @ is_missing > _SIGNIFICANT * np.sqrt(excess**2 @ is_missing)
     if not is_clear.any():
         return None
     variances[np.array(chosen)[is_clear]] = nnls(is_missing[:, is_clear], excess)[0]
     return variances
+
+
+def _rows_with_gaps(x: Array, chosen: list[int], wild: np.ndarray) -> np.ndarray:
+    return np.setdiff1d(np.flatnonzero(to_numpy(sum(namespace(x).isnan(x[:, p]) for p in chosen))), wild)
+
+
+def _excess(fit: Fit, x: Array, y: np.ndarray, rows: np.ndarray, step: int, chosen: list[int]) -> tuple[Array, Array]:
+    x, y = to_numpy(x[move(rows[::step], namespace(x))]), y[rows[::step]]
+    excess = np.empty(len(y))
+    for block in row_blocks(len(x), fit.row_size, np):
+        distribution = Predictive(*fit.predictive(x[block]))
+        excess[block] = (y[block] - distribution.mean()) ** 2 - distribution.var()
+    return excess, 1.0 * np.isnan(x[:, chosen])
 
 
 def predictive(fit: Fit, variances: np.ndarray | None, x: Array) -> tuple[Array, Array, Array]:

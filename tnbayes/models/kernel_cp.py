@@ -5,14 +5,18 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from tnbayes import checks
+from tnbayes.archive import FilePath
 from tnbayes.backend import Array, Seed
+from tnbayes.backend.arrays import is_dask
 from tnbayes.features import FeatureMap, GaussianBasis, QuantizedFourier
 from tnbayes.features.candidates import Candidates
 from tnbayes.inference.als import als
 from tnbayes.inference.base import Problem
 from tnbayes.inference.sgd import sgd
 from tnbayes.inference.shared_als import shared_als
-from tnbayes.models.base import Regressor
+from tnbayes.models.base import IN_MEMORY_ONLY, Job
+from tnbayes.models.lazy import takes_dask
+from tnbayes.models.regressor import Regressor
 
 _SOLVERS = {"als": als, "sgd": sgd}
 
@@ -30,7 +34,7 @@ class KernelCPRegressor(Regressor):
         max_iter: the most passes over the data. None is 1,000 for ALS, and as for `MeanField` for SGD.
         tol: ALS stops when a sweep lowers the objective by less than this share; SGD, when a fifth of its steps lower
             it by less than ten times this share.
-        dtype, random_state, verbose, n_jobs: as for `BTNRegressor`.
+        warm_start, dtype, random_state, verbose, n_jobs: as for `BTNRegressor`.
 
     Attributes:
         coef_: W, a `CPTensor` with one mode per column, or log2(dim) for a quantized one, in the target's units.
@@ -51,6 +55,7 @@ class KernelCPRegressor(Regressor):
         max_iter: int | None = None,
         tol: float = 1e-3,
         *,
+        warm_start: bool = False,
         dtype: Any = "float64",
         random_state: Seed = None,
         verbose: bool | None = None,
@@ -62,26 +67,31 @@ class KernelCPRegressor(Regressor):
         self.solver = solver
         self.max_iter = max_iter
         self.tol = tol
+        self.warm_start = warm_start
         self.dtype = dtype
         self.random_state = random_state
         self.verbose = verbose
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit. A row's weight multiplies its squared error, once the weights are scaled to average 1."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, checkpoint: FilePath | None = None) -> Self:
+        """As for `BTNRegressor`. ALS takes Dask collections."""
         solver = _SOLVERS[checks.choice("solver", self.solver, _SOLVERS)]
         alpha = None if self.alpha == "auto" else checks.positive("alpha", self.alpha, or_zero=True)
         max_iter = None if self.max_iter is None else checks.integer("max_iter", self.max_iter)
         tol = checks.positive("tol", self.tol, or_zero=True)
 
         def solve(problem: Problem) -> Any:
-            return (shared_als if isinstance(problem.maps[0], Candidates) else solver)(problem, alpha, max_iter, tol)
+            if (is_quantized := isinstance(problem.maps[0], Candidates)) and is_dask(X):
+                raise TypeError(IN_MEMORY_ONLY)
+            return (shared_als if is_quantized else solver)(problem, alpha, max_iter, tol)
 
-        self._run(solve, (X, y, sample_weight), _default_features, checks.integer("rank", self.rank), "constant")
+        job = Job(solve, _default_features, checks.integer("rank", self.rank), takes_dask=solver is als)
+        self._run(job, X, y, sample_weight, checkpoint)
         self._present_estimate()
         self._warn_if_unconverged()
         return self
 
+    @takes_dask()
     def predict(self, X: Any) -> Array:
         return self._estimate(X)
 

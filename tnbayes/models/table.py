@@ -1,6 +1,6 @@
 """A user's table, target and weights, checked and turned into numbers. Each function also serves for a part of one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.utils.validation import check_array
 
 from tnbayes.backend import Array, namespace, row_blocks, to_numpy
+from tnbayes.backend.arrays import is_dask
 from tnbayes.models.cells import read
 from tnbayes.models.columns import Column
 from tnbayes.models.tally import Tally
@@ -25,8 +26,18 @@ class Table(NamedTuple):
         return self.labels or range(self.data.shape[1])
 
 
+class Encoded(NamedTuple):
+    """Rows of codes, in the place of a user's table."""
+
+    x: Array
+
+
 def as_table(table: Any, wanted: Sequence = ()) -> Table:
     """Of a frame, the `wanted` columns in their order, if any are given. Numbers are not copied."""
+    if isinstance(table, Table):
+        return table if list(wanted) in ([], table.labels) or not table.labels else _reordered(table, list(wanted))
+    if is_dask(table):
+        raise TypeError("X is a Dask collection, which this method does not take. Call compute() on the rows you want.")
     if type(table) is np.ndarray and table.ndim == 2 and table.size and table.dtype.kind == "f":
         return Table(table, [])
     if namespace(table) is not np:
@@ -44,24 +55,32 @@ def as_table(table: Any, wanted: Sequence = ()) -> Table:
 def _of_frame(frame: nw.DataFrame, wanted: list) -> Table:
     if 0 in frame.shape:
         raise ValueError(f"X must have at least one row and column, got shape {frame.shape}.")
-    if wanted and wanted != (labels := frame.columns):
-        places = {label: p for p, label in enumerate(labels)}
-        if lacking := [label for label in wanted if label not in places]:
-            others = [label for label in labels if label not in wanted]
-            hint = f" Its columns {others} are new: rename one if it is meant." if others else ""
-            raise ValueError(f"X lacks the columns {lacking}, which the model was fitted on.{hint}")
-        frame = frame[:, [places[label] for label in wanted]]
+    if wanted and wanted != frame.columns:
+        frame = frame[:, find_columns(frame.columns, wanted)]
     dtypes = getattr(native := frame.to_native(), "dtypes", [None])
     is_plain = all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in dtypes)
     return Table(native.to_numpy() if is_plain else frame, frame.columns)
 
 
-def tallies(table: Table, weights: np.ndarray | None = None) -> Iterator[Tally]:
-    for p, name in enumerate(table.names()):
-        tally = Tally.of(name, cells := read(name, table.column(p)), weights)
-        if cells.texts is None and np.isinf(tally.values).any():
-            _refuse_infinity(cells.values[:, None], [name])
-        yield tally
+def _reordered(table: Table, wanted: list) -> Table:
+    return Table(table.data[:, find_columns(table.labels, wanted)], wanted)
+
+
+def find_columns(labels: list, wanted: list) -> list[int]:
+    places = {label: p for p, label in enumerate(labels)}
+    if lacking := [label for label in wanted if label not in places]:
+        others = [label for label in labels if label not in wanted]
+        hint = f" Its columns {others} are new: rename one if it is meant." if others else ""
+        raise ValueError(f"X lacks the columns {lacking}, which the model was fitted on.{hint}")
+    return [places[label] for label in wanted]
+
+
+def tally(table: Table, p: int, weights: np.ndarray | None = None) -> Tally:
+    name = table.names()[p]
+    counted = Tally.of(name, cells := read(name, table.column(p)), weights)
+    if cells.texts is None and np.isinf(counted.values).any():
+        _refuse_infinity(cells.values[:, None], [name])
+    return counted
 
 
 def encode(columns: Sequence[Column], table: Table) -> Array:
@@ -88,15 +107,13 @@ def _refuse_infinity(x: Array, names: Sequence) -> None:
             )
 
 
-def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
-    if sample_weight is None:
-        return None
+def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
     weights = check_numbers("sample_weight", sample_weight, n_rows)
     if weights.size != n_rows:
         raise ValueError(f"sample_weight must hold one number for each row, got shape {weights.shape}.")
-    if weights.min() < 0 or weights.max() == 0:
-        raise ValueError("sample_weight must hold no negative weight, and at least one weight that is not zero.")
-    return weights.ravel() / weights.max()
+    if weights.min() < 0:
+        raise ValueError("sample_weight must hold no negative weight.")
+    return weights.ravel()
 
 
 def check_numbers(name: str, values: Any, n_rows: int) -> np.ndarray:

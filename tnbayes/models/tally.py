@@ -77,6 +77,8 @@ class Tally:
         examples = self.examples | {key: text for key, text in other.examples.items() if key not in self.examples}
         return Tally(self.name, self.kind, values, counts, weights, is_exact, order, readings, examples)
 
+    __add__ = merge
+
     def encoded(self, numbers: np.ndarray) -> "Tally":
         """With these numbers in the place of its values."""
         return Tally(self.name, self.kind, *_group_numbers(numbers, self.counts, self.weights))

@@ -1,0 +1,79 @@
+"""Predicting at the rows of a Dask collection. Results are lazy Dask arrays, with a chunk for each partition."""
+
+import copy
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from tnbayes.backend.arrays import is_dask
+from tnbayes.models.table import Encoded
+
+Method = TypeVar("Method", bound=Callable)
+_METHODS = "mean", "std", "var", "median", "interval", "ppf", "pdf", "logpdf", "cdf", "sf"
+
+
+def takes_dask(axis: int = 0) -> Callable[[Method], Method]:
+    """Lets a method take a Dask X. It must give an array, or a tuple of them, whose rows lie along `axis`."""
+
+    def decorate(method: Method) -> Method:
+        @wraps(method)
+        def dispatch(model: Any, X: Any, *arguments: Any, **options: Any) -> Any:
+            if not is_dask(X):
+                return method(model, X, *arguments, **options)
+            model = copy.copy(model)  # it may be fitted again before the result is computed
+            return _lazily(partial(_call, model, method.__name__, arguments, options), model, X, (), axis)
+
+        return cast(Method, dispatch)
+
+    return decorate
+
+
+def scored(y: Any, predicted: Any, sample_weight: Any) -> dict[str, Any]:
+    """The arguments of one of scikit-learn's metrics, computed together if they are lazy."""
+    values = y, predicted, sample_weight
+    if any(map(is_dask, values)):
+        import dask
+
+        values = dask.compute(*(v.to_dask_array() if hasattr(v, "to_dask_array") else v for v in values))
+    return dict(zip(("y_true", "y_pred", "sample_weight"), values, strict=True))
+
+
+class LazyPredictive:
+    """The methods of `Predictive`, bar `rvs`. An argument is one number, or a Dask collection partitioned like X."""
+
+    def __init__(self, model: Any, table: Any) -> None:
+        self._model, self._table = copy.copy(model), table
+
+    def __getattr__(self, name: str) -> Callable:
+        if name not in _METHODS:
+            raise AttributeError(f"The distributions at the rows of a Dask collection have only {', '.join(_METHODS)}.")
+        return partial(self._call, name)
+
+    def _call(self, name: str, *arguments: Any) -> Any:
+        if any(not is_dask(argument) and np.ndim(argument) for argument in arguments):
+            raise TypeError(f"{name} takes one number, or a Dask collection that is partitioned like X.")
+        return _lazily(partial(_of_distribution, self._model, name), self._model, self._table, arguments, 0)
+
+
+def _lazily(function: Callable, model: Any, table: Any, arguments: tuple, axis: int) -> Any:
+    """A trial on one row checks the arguments at once, and shows the results' shapes and types."""
+    from tnbayes.distributed.partitions import by_partition
+
+    check_is_fitted(model)
+    if getattr(table, "ndim", None) != 2:
+        raise ValueError("X must be a Dask frame, or a Dask array of 2 dimensions.")
+    model._check_columns(list(getattr(table, "columns", ())), table.shape[1])
+    row = Encoded(np.array([[column.values[0] for column in model._columns]]))
+    example = function(row, *(0.5 if is_dask(argument) else argument for argument in arguments))
+    return by_partition(function, table, arguments, example, axis)
+
+
+def _call(model: Any, name: str, arguments: tuple, options: dict, table: Any) -> Any:
+    return getattr(model, name)(table, *arguments, **copy.deepcopy(options))  # a generator starts afresh for each part
+
+
+def _of_distribution(model: Any, name: str, table: Any, *arguments: Any) -> Any:
+    return getattr(model.predict_distribution(table), name)(*arguments)

@@ -16,7 +16,7 @@ import numpy as np
 
 import tnbayes as tb
 
-SHAPE, RANK, SWEEPS = (620, 640, 660), 16, 6
+SHAPE, RANK, SWEEPS = (620, 640, 660), 16, 8
 LIMIT = 500 * 10**6  # bytes of private memory, reserved or used
 KINDS = {"float64": ("f8", "C"), "fortran": ("f8", "F"), "int16": ("i2", "C"), "holes": ("f8", "C")}
 
@@ -43,6 +43,9 @@ def anonymous_mb():
 def measure(tensor, rank):
     peak, times = [0], []
 
+    def note(*_):
+        times.append(time.perf_counter())
+
     def poll():
         while True:
             peak[0] = max(peak[0], anonymous_mb())
@@ -50,12 +53,10 @@ def measure(tensor, rank):
 
     threading.Thread(target=poll, daemon=True).start()
     tb.parafac(tensor[:100], rank, n_iter_max=2, tol=0)  # loads the kernels
-    for n_sweeps in (2, 2 + SWEEPS):
-        start = time.perf_counter()
-        cp = tb.parafac(tensor, rank, n_iter_max=n_sweeps, tol=0, random_state=0)
-        times.append(time.perf_counter() - start)
-    sweep = (times[1] - times[0]) / SWEEPS
-    return {"start s": times[0] - 2 * sweep, "sweep s": sweep, "peak MB": peak[0], "factors": np.vstack(cp.factors)}
+    note()
+    cp = tb.parafac(tensor, rank, n_iter_max=SWEEPS, tol=0, random_state=0, callback=note)
+    start, sweep = times[1] - times[0], (times[-1] - times[1]) / SWEEPS
+    return {"start s": start, "sweep s": sweep, "peak MB": peak[0], "factors": np.vstack(cp.factors)}
 
 
 def in_memory(path, rank):

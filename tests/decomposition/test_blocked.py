@@ -29,6 +29,7 @@ CASES = {
     "matrix": (X[0], {"l2_reg": 0.1}),
     "order 5": (planted((4, 5, 3, 6, 2), 3, noise=0.1), {"fixed_modes": [2]}),
     "complex": (X + 1j * X[::-1], {}),
+    "complex, with holes": (HOLES + 1j * X[::-1], {"n_starts": 1}),
     "huge": (1e200 * X, {}),
     "tiny, with holes": (1e-200 * HOLES, {}),
     "holes": (HOLES, {"n_starts": 2}),

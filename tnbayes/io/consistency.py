@@ -35,6 +35,8 @@ def _check_model(model: Any) -> None:
         _require(model.classes_.shape == (n_outputs if model._has_outputs else 2,), "classes")
     for column in columns:
         _shaped("columns", (max(1, len(column.values)),), column.values, column.shares)
+    by_column = [own for own in getattr(model, "_gap_variances", ()) if own is not None]
+    _shaped("variances", (len(columns),), *by_column)
     checked: set[tuple[int, int]] = set()  # outputs share their maps
     for fit in model._fits:
         maps = _check_fit(fit)

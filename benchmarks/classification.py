@@ -1,4 +1,4 @@
-"""`BTNClassifier()` on raw tables, beside LightGBM and NGBoost. A fifth of the rows, or adult's own, are for testing."""
+"""`BTNClassifier()` on raw tables, beside LightGBM and NGBoost. The test rows are a fifth, or adult's own."""
 
 import numpy as np
 import pandas as pd

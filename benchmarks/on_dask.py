@@ -2,7 +2,7 @@
 
 import argparse
 import multiprocessing
-import resource
+import re
 import statistics
 import tempfile
 import time
@@ -39,7 +39,8 @@ def write(folder, n_rows):
 
 
 def peak_megabytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+    """Of this process alone: `getrusage` would count the parent's too."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e6
 
 
 def fit(name, sweeps, table):

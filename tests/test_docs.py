@@ -1,4 +1,5 @@
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -15,3 +16,8 @@ def test_a_pages_snippets_run_and_print(page, capsys, monkeypatch):
     monkeypatch.setattr("tnbayes.backend.switch._default", "auto")  # restored afterwards
     exec("\n".join(SNIPPETS[page]), {"__name__": "docs"})
     assert capsys.readouterr().out
+
+
+def test_the_reference_is_that_of_the_docstrings():
+    maker = runpy.run_path(str(ROOT / "docs" / "make_api.py"))
+    assert maker["PAGE"].read_text("utf-8") == maker["page"](), "run python docs/make_api.py"

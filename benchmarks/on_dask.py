@@ -13,7 +13,7 @@ from pathlib import Path
 import dask.dataframe as dd
 import pandas as pd
 from common import show, synthetic_table, timed
-from distributed import LocalCluster
+from distributed import Client, LocalCluster
 
 import tnbayes as tb
 from tnbayes.distributed.futures import Futures
@@ -22,6 +22,7 @@ from tnbayes.inference.als import Sweeps
 from tnbayes.inference.ensemble import Ensemble
 
 FILE_ROWS, N_COLUMNS, RANK = 500_000, 10, 31
+SPAWN, CLUSTERS = multiprocessing.get_context("spawn"), []
 MODELS = {
     "Gibbs": lambda sweeps, n_jobs: tb.BTNRegressor(
         RANK, inference=Gibbs(warm_up=sweeps // 2, max_iter=sweeps), random_state=0, n_jobs=n_jobs
@@ -71,19 +72,32 @@ def run(name, sweeps, files, n_workers):
     """No workers is the fit in memory, on all cores."""
     row = {"model": name, "rows": len(files) * FILE_ROWS, "workers": n_workers}
     if not n_workers:
-        fit(name, 10, pd.read_parquet(files[0])[:2000])  # compile
+        fit("ALS", 1, pd.read_parquet(files[0])[:2000])  # load the kernels
         return row | fit(name, sweeps, pd.read_parquet(files)) | {"client, MB": peak_megabytes()}
+    with ProcessPoolExecutor(1, SPAWN) as host, Client(host.submit(start_cluster, n_workers).result()) as client:
+        fit("ALS", 1, dd.read_parquet(files[0]).head(2000, compute=False))  # load the kernels on the workers
+        row |= fit(name, sweeps, dd.read_parquet(files)) | {"client, MB": peak_megabytes()}
+        row["scheduler, MB"] = client.run_on_scheduler(peak_megabytes)
+        row["workers, MB"] = " ".join(f"{peak:.0f}" for peak in client.run(peak_megabytes).values())
+        client.close()
+        host.submit(stop_cluster).result()
+    return row
+
+
+def start_cluster(n_workers):
+    """The scheduler runs in the process that calls this."""
     address = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
-    with LocalCluster(n_workers=n_workers, threads_per_worker=1, **address) as cluster, cluster.get_client() as client:
-        fit(name, 10, dd.read_parquet(files[0]).head(2000, compute=False))  # load the kernels on the workers
-        row |= fit(name, sweeps, dd.read_parquet(files))
-        workers = " ".join(f"{peak:.0f}" for peak in client.run(peak_megabytes).values())
-    return row | {"client, MB": peak_megabytes(), "workers, MB": workers}
+    CLUSTERS.append(LocalCluster(n_workers=n_workers, threads_per_worker=1, **address))
+    return CLUSTERS[0].scheduler_address
+
+
+def stop_cluster():
+    CLUSTERS.pop().close()
 
 
 def alone(function, *arguments):
     """In a fresh process, whose peak memory is its own."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(1, SPAWN) as pool:
         return pool.submit(function, *arguments).result()
 
 

@@ -1,6 +1,7 @@
 import dask
 import numpy as np
 import pytest
+from distributed.stealing import fast_tasks
 
 from tests.helpers import assert_close, normal
 from tnbayes.backend import shards
@@ -45,3 +46,7 @@ def test_shards_are_dealt_out_evenly(rows, client):
     homes = [client.who_has(part)[part.key][0] for part in rows.parts]
     assert homes == homes[:2] * (len(homes) // 2)
     assert homes[0] != homes[1]
+
+
+def test_no_task_may_be_stolen_from_its_rows(rows):
+    assert {dask.utils.key_split(part.key) for part in each(np.abs, rows.regrouped()).parts} <= fast_tasks

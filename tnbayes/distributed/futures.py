@@ -1,6 +1,7 @@
 """`Sharded`, as futures on a Dask cluster. Dask schedules the calls, and repeats those whose results are lost."""
 
 import threading
+import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import cycle, pairwise
@@ -15,6 +16,9 @@ from tnbayes.backend.shards import Sharded
 
 _FAN_IN = 8  # results that one process combines
 _MOST_ROWS = 2**22  # of a shard
+# An idle worker would steal a task, and drag its rows over. Dask has no option against that but pinning tasks to a
+# worker, for which they would wait for ever if it died. It does leave tasks of this name alone.
+_UNSTOLEN = "split-shuffle"
 _configuring = threading.Lock()
 
 
@@ -72,11 +76,11 @@ class Futures(Sharded):
         shards = []
         for (low, high), address in zip(pairwise(np.cumsum([0, *sizes]).tolist()), cycle(addresses)):
             pieces = [
-                self.client.submit(_rows, self.parts[i], max(0, low - starts[i]), high - starts[i], pure=False)
+                self.client.submit(_rows, self.parts[i], max(0, low - starts[i]), high - starts[i], key=_key("rows"))
                 for i in range(starts.searchsorted(low, "right") - 1, starts.searchsorted(high))
             ]
             home = {"workers": [address], "allow_other_workers": True}
-            shards.append(self.client.submit(np.concatenate, pieces, pure=False, **home))
+            shards.append(self.client.submit(np.concatenate, pieces, key=_key("shard"), **home))
         return replace(self, parts=shards, sizes=sizes)
 
     def resized(self, sizes: Sequence[int]) -> Self:
@@ -87,7 +91,7 @@ class Futures(Sharded):
         """A model travels inside the call, however large. Scattered instead, it could not be recovered."""
         parts = [argument.parts for argument in arguments if isinstance(argument, Futures)]
         with _configuring, dask.config.set({"distributed.admin.large-graph-warning-threshold": 2**60}):
-            return self.client.map(call, *parts, key=call.name, pure=False)
+            return self.client.map(call, *parts, key=[_key(call.name) for _ in self.parts])
 
 
 class _Call:
@@ -108,6 +112,10 @@ def _on_host(result: Any) -> Any:
     if isinstance(result, tuple):
         return tuple(map(_on_host, result))
     return result if namespace(result) is np else to_numpy(result)
+
+
+def _key(name: str) -> str:
+    return f"{_UNSTOLEN}-{uuid.uuid4().int}-{name}"
 
 
 def _rows(part: Any, start: int, stop: int) -> Any:

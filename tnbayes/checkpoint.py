@@ -11,7 +11,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from tnbayes import archive
-from tnbayes.backend import move, namespace, to_numpy
+from tnbayes.backend import Stream, move, namespace, to_numpy
 
 State: TypeAlias = dict[str, Any]
 """Numbers and host arrays, in dicts, lists and tuples."""
@@ -33,7 +33,7 @@ class Checkpoint:
 
     Args:
         path: None keeps nothing.
-        job: gives a digest of the data and settings. A file that has another is refused, and left as it is.
+        job: gives a digest of the data and settings. The progress of another job is refused, and left as it is.
     """
 
     def __init__(self, path: archive.FilePath | None = None, job: Callable[[], str] = str) -> None:
@@ -45,7 +45,7 @@ class Checkpoint:
         if (file := self._file) is not None:
             if file.path.exists():
                 found = archive.read(file.path, "checkpoint")
-                if found["job"] != file.job:
+                if found["states"] and found["job"] != file.job:
                     raise ValueError(
                         f"The checkpoint {str(file.path)!r} is that of other data or settings. "
                         "Delete it, or give another path."
@@ -57,6 +57,12 @@ class Checkpoint:
     def __exit__(self, error: object, *_: object) -> None:
         if error is None and self._file:
             self._file.path.unlink(missing_ok=True)
+
+    def stream(self, fresh: Stream) -> Stream:
+        """The random stream that the job began with. Without a seed, the `fresh` one differs in each run."""
+        seed = self.part("seed")
+        seed.offer(lambda: seed.state or {"key": fresh.key}, is_last=True)
+        return Stream(seed.state["key"]) if seed.state else fresh
 
     def part(self, name: object) -> Self:
         """The checkpoint of one part of the job, in the same file."""
@@ -111,4 +117,6 @@ def restored(value: Any, xp: ModuleType) -> Any:
     """A copy of a stored value, whose arrays are on a device."""
     if isinstance(value, list | tuple):
         return [restored(item, xp) for item in value]
-    return move(value.copy(), xp) if isinstance(value, np.ndarray) else value
+    if not isinstance(value, np.ndarray):
+        return value
+    return value.copy()[()] if xp is np else move(value, xp)  # a scalar on the host, which a shard on a GPU can take

@@ -89,10 +89,23 @@ def test_classes_that_each_lie_in_few_partitions(client):
     assert spread.predict(lazy[INPUTS]).compute().tolist() == local.predict(frame[INPUTS]).tolist()
 
 
-def test_a_shuffle_keeps_rows_and_targets_together(client, tmp_path):
+@pytest.mark.parametrize("shuffle", [None, "disk", "p2p"])
+def test_rows_and_targets_stay_together(client, tmp_path, shuffle):
     partitioned(FRAME, (100, 200, 400)).to_parquet(tmp_path)
-    lazy = dd.read_parquet(tmp_path).shuffle("c", npartitions=3)
-    assert clone(ALS).fit(lazy[INPUTS], lazy.y).score(FRAME[INPUTS], FRAME.y) > 0.9
+    lazy = dd.read_parquet(tmp_path)
+    lazy = lazy.shuffle("c", npartitions=3, shuffle_method=shuffle) if shuffle else lazy
+    model = tb.BTNRegressor(3, inference=Gibbs(n_chains=1, max_iter=10), noise=0.1).fit(lazy[["a", "c"]], lazy.y)
+    assert (expected := model.score(FRAME, FRAME.y)) > 0.3
+    assert model.score(lazy[["a", "c"]], lazy.y) == pytest.approx(expected)
+    densities = model.predict_distribution(lazy[["a", "c"]]).logpdf(y=lazy.y).compute()
+    assert_close(np.sort(densities), np.sort(model.predict_distribution(FRAME).logpdf(FRAME.y)))
+
+
+def test_a_target_from_another_source_is_matched_by_position(client, tmp_path):
+    partitioned(FRAME, (100, 200, 400)).to_parquet(tmp_path)
+    kept, y = dd.read_parquet(tmp_path).persist(), dd.read_parquet(tmp_path).y  # Dask reads that in fewer partitions
+    expected = clone(ALS).fit(FRAME[INPUTS], FRAME.y).score(FRAME, FRAME.y)
+    assert clone(ALS).fit(kept[INPUTS], y).score(kept[INPUTS], y) == pytest.approx(expected)
 
 
 def test_no_row_reaches_the_client(client, monkeypatch):
@@ -108,10 +121,12 @@ def test_no_row_reaches_the_client(client, monkeypatch):
 
 
 def test_workers_use_their_own_backend(client, strict, monkeypatch):
-    model = tb.BTNRegressor(2, Spline(6), BRIEF, random_state=0)
-    expected = clone(model).fit(X, Y).predict(X)
+    model = tb.BTNRegressor(2, Spline(6), BRIEF, warm_start=True, random_state=0).fit(X, Y)
+    expected = copy.deepcopy(model).fit(X, Y).predict(X)
     monkeypatch.setattr("tnbayes.backend.switch._default", "cupy")
-    monkeypatch.setattr(futures.Futures, "regrouped", lambda self: self)  # the stand-in's arrays cannot be serialised
+    monkeypatch.setattr(
+        futures.Futures, "regrouped", lambda self, *_: self
+    )  # the stand-in's arrays cannot be serialised
     with tb.use_backend("numpy"):
         assert_close(model.fit(da.from_array(X, -1), Y).predict(X), expected, 1e-6)
     assert strict_cupy.counts["upload"] > 100
@@ -140,6 +155,8 @@ def test_bad_input_is_named(client):
         clone(ALS).fit(x, Y[1:])
     with pytest.raises(ValueError, match=r"(?s)y holds a missing.*row 5.*begins at row 400"):
         clone(ALS).fit(x, np.where(np.arange(600) == 405, np.nan, Y))
+    with pytest.raises(ValueError, match="y holds a missing"):
+        clone(ALS).fit(x, np.ma.masked_greater(Y, 1))
     with pytest.raises(ValueError, match="at least one row"):
         clone(ALS).fit(x[:0], Y[:0])
     with pytest.raises(ValueError, match="2 features"):

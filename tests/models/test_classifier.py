@@ -87,6 +87,8 @@ def test_devices_agree(xp):
         (F, "continuous"),
         (np.r_[IS_ONE[1:], np.nan], "missing.*row 599"),
         (["a", "b", None] * 200, "missing.*row 2"),
+        (["a", "b", np.nan] * 200, "missing.*row 2"),
+        (np.array(["a", pd.NA, "b"] * 200, dtype=object), "missing.*row 1"),
         (pd.Series(["a", pd.NA, "b"] * 200, dtype="string"), "missing.*row 1"),
         (pl.Series(["a", "b", None] * 200), "missing.*row 2"),
         (np.array(["a", 1] * 300, dtype=object), "mixes text"),
@@ -132,3 +134,15 @@ def test_class_weights_multiply_the_rows_weights():
     for class_weight in ("equal", {"Rare": 2}, {"rare": -1}):
         with pytest.raises(ValueError, match="class_weight"):
             small(class_weight=class_weight).fit(X, y)
+
+
+@pytest.mark.parametrize("noise", [0.0, 2.0])
+def test_many_classes_are_calibrated_whether_clear_or_noisy(noise):
+    x = normal(3000, 2)
+    angles = np.arange(6) * np.pi / 3
+    y = (x @ [np.cos(angles), np.sin(angles)] + noise * normal(3000, 6)).argmax(axis=1)
+    model = tb.BTNClassifier(3, inference=Gibbs(n_chains=2), random_state=0).fit(x[:700], y[:700])
+    chances = model.predict_proba(x[700:])
+    assert chances.max(axis=1).mean() == pytest.approx(np.mean(chances.argmax(axis=1) == y[700:]), abs=0.03)
+    assert (model._blend.sharpness > 0.5) == (noise == 0)
+    assert model.predict_proba(100 * x).min() >= 0.5 / 703

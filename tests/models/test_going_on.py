@@ -130,6 +130,7 @@ def test_a_warm_start_learns_rows_beyond_the_first_range(model):
     importances = model.feature_importances_
     assert rmse(model.fit(x, y).predict(x[~inside]), f[~inside]) < min(0.06, before)
     assert model.feature_importances_ is not importances
+    assert model.effect(0).points[0].max() > 1.9
 
 
 def test_a_wild_target_does_not_wreck_a_warm_start():
@@ -139,11 +140,12 @@ def test_a_wild_target_does_not_wreck_a_warm_start():
 
 
 def test_what_a_warm_start_cannot_take_is_named_and_leaves_the_model():
-    frame = pd.DataFrame({"a": X[:, 0], "b": np.where(X[:, 1] > 0, "p", "q")})
+    frame = pd.DataFrame({"a": X[:, 0], "b": np.where(X[:, 1] > 0, "p", "q"), "c": 1.0})
     model = tb.BTNClassifier(2, inference=Gibbs(max_iter=10), warm_start=True).fit(frame, Y > 0)
     expected = model.predict_proba(frame)
     for x, y, message in [
         (frame.assign(b="r"), Y > 0, "'b'"),
+        (frame.assign(c=Y), Y > 0, "'c'"),
         (frame.assign(a=np.nan), Y > 0, "'a'"),
         (frame, 2 * (Y > 0), "class 2"),
     ]:
@@ -152,3 +154,19 @@ def test_what_a_warm_start_cannot_take_is_named_and_leaves_the_model():
     with pytest.raises(ValueError, match="rank has changed"):
         model.set_params(rank=3).fit(frame, Y > 0)
     assert np.array_equal(model.predict_proba(frame), expected)
+
+
+def test_a_warm_start_keeps_categories_that_its_rows_lack_and_the_order_of_targets():
+    frame = pd.DataFrame({"a": np.where(X[:, 2] > 1, np.nan, X[:, 0]), "b": np.where(X[:, 1] > 0, "p", "q"), "c": None})
+    y, rows = pd.DataFrame({"y": Y, "f": F}), (X[:, 1] > 0) & (X[:, 2] <= 1)
+    model = tb.KernelCPRegressor(2, alpha=1e-3, max_iter=2, warm_start=True).fit(frame, y).fit(frame[rows], y[rows])
+    assert model._columns[1].shares.tolist() == pytest.approx([1, 0])
+    assert np.isfinite(model.fit(frame, y).predict(frame)).all()
+    with pytest.raises(ValueError, match="in their order"):
+        model.fit(frame, y[["f", "y"]])
+
+
+def test_a_call_that_fails_at_once_does_not_block_its_checkpoints_path(tmp_path):
+    with pytest.raises(ValueError, match="max_iter"):
+        tb.BTNRegressor(inference=Gibbs(max_iter=5)).fit(X, Y, checkpoint=tmp_path / "fit")
+    assert tb.BTNRegressor(1, inference=Gibbs(max_iter=10)).fit(X, Y, checkpoint=tmp_path / "fit").n_iter_ == 10

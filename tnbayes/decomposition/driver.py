@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tnbayes.archive import FilePath
-from tnbayes.backend import Array, Stream, move, to_numpy
+from tnbayes.backend import Array, move, to_numpy
 from tnbayes.backend.threads import Workers
 from tnbayes.checkpoint import Checkpoint
 from tnbayes.decomposition.als import fit_als
@@ -50,9 +50,7 @@ def decompose(
 ) -> CPBatch:
     """All the fits: one for each tensor, or for each start. `path` is that of a checkpoint."""
     with Checkpoint(path, partial(_digest, data, settings)) as checkpoint:
-        seed = checkpoint.part("seed")  # which without a random_state is new in each run
-        settings.stream = Stream(seed.state["key"]) if seed.state else settings.stream
-        seed.offer(lambda: {"key": settings.stream.key}, is_last=True)
+        settings.stream = checkpoint.stream(settings.stream)
         return _decompose(data, settings, home, callback, checkpoint)
 
 

@@ -90,6 +90,7 @@ class Futures(Sharded):
     def _map(self, call: "_Call", arguments: tuple) -> list[Any]:
         """A model travels inside the call, however large. Scattered instead, it could not be recovered."""
         parts = [argument.parts for argument in arguments if isinstance(argument, Futures)]
+        assert all(argument.sizes == self.sizes for argument in arguments if isinstance(argument, Futures))
         with _configuring, dask.config.set({"distributed.admin.large-graph-warning-threshold": 2**60}):
             return self.client.map(call, *parts, key=[_key(call.name) for _ in self.parts])
 

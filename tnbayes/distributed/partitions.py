@@ -1,14 +1,15 @@
 """The partitions of Dask's arrays, frames and series: as shards to fit on, and as lazy results of a function."""
 
+import operator
 from collections.abc import Callable, Sequence
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import Any
 
 import dask
 import dask.array
 import numpy as np
 
-from tnbayes.backend import to_numpy
+from tnbayes.backend import namespace, to_numpy
 from tnbayes.backend.arrays import is_dask
 from tnbayes.backend.shards import each, gathered
 from tnbayes.distributed.futures import Futures, current_client
@@ -17,18 +18,20 @@ from tnbayes.distributed.futures import Futures, current_client
 def as_shards(table: Any, **others: Any) -> list[Futures | None]:
     """A table's partitions, but for the empty ones, and the same rows of some vectors or narrow tables, or None.
 
-    All are computed together, so that a source whose order can change, such as a shuffle, has one order for all.
+    Parts of one frame are computed together, so that a source whose order can change, such as a shuffle, has one order.
     """
     client, named = current_client(), {"X": table, **others}
-    lazy = {name: _in_whole_rows(name, values) for name, values in named.items() if is_dask(values)}
+    joint = [name for name, values in named.items() if are_of_one_frame(table, values)]
+    boxes = Futures(client, client.compute(_zipped(*(named[name] for name in joint))), []) if joint else None
     shards = {}
-    for are_arrays in (True, False):  # Dask cannot optimise the two kinds together
-        names = [name for name, values in lazy.items() if isinstance(values, dask.array.Array) == are_arrays]
-        for name, collection in zip(
-            names, client.persist([lazy[name] for name in names]) if names else (), strict=True
-        ):
-            parts = Futures(client, client.compute(_partitions(collection)), [])
-            shards[name] = parts.resized(gathered(_length, parts).tolist())
+    for name, values in named.items():
+        if name in joint:
+            parts = each(operator.getitem, boxes, joint.index(name))
+        elif is_dask(values):
+            parts = Futures(client, client.compute(_partitions(_in_whole_rows(name, values))), [])
+        else:
+            continue
+        shards[name] = parts.resized(gathered(_length, parts).tolist())
     if not len(rows := shards["X"]):
         raise ValueError("X must have at least one row, but all its partitions are empty.")
     for name, values in others.items():
@@ -37,9 +40,19 @@ def as_shards(table: Any, **others: Any) -> list[Futures | None]:
         if name in shards and shards[name].sizes != rows.sizes:
             shards[name] = each(np.asarray, shards[name]).regrouped(rows.sizes)
         elif name not in shards and values is not None:
+            sliceable = getattr(values, "iloc", values if namespace(values) is np else to_numpy(values))
             spans = pairwise(np.cumsum([0, *rows.sizes]).tolist())
-            shards[name] = rows.of([getattr(values, "iloc", to_numpy(values))[low:high] for low, high in spans])
+            shards[name] = rows.of([sliceable[low:high] for low, high in spans])
     return [shards.get(name) for name in named]
+
+
+def are_of_one_frame(*values: Any) -> bool:
+    """Whether all are Dask frames or series that were made, partition by partition, from the same one."""
+    if not all(hasattr(own, "map_partitions") for own in values):
+        return False
+    from dask.dataframe.dask_expr._expr import are_co_aligned
+
+    return are_co_aligned(*(own.expr for own in values))
 
 
 def by_partition(function: Callable, table: Any, arguments: Sequence, example: Any, axis: int = 0) -> Any:
@@ -48,17 +61,8 @@ def by_partition(function: Callable, table: Any, arguments: Sequence, example: A
     An argument that is a Dask collection must be partitioned as the table is.
     """
     table, examples = _in_whole_rows("X", table), example if isinstance(example, tuple) else (example,)
-    columns = [_partitions(table)]
-    for argument in arguments:
-        parts = (
-            _partitions(_in_whole_rows("An argument", argument)) if is_dask(argument) else [argument] * len(columns[0])
-        )
-        if len(parts) != len(columns[0]):
-            raise ValueError(f"X has {len(columns[0])} partitions and an argument has {len(parts)}. Make them alike.")
-        columns.append(parts)
     empty = tuple(np.take(own, [], axis) for own in examples)
-    call = dask.delayed(_Partition(function, empty), traverse=False, pure=False)  # so that the model travels once
-    results = [dask.delayed(_called, pure=False)(call, *parts) for parts in zip(*columns, strict=True)]
+    results = _calls(_Partition(function, empty), table, arguments)
     sizes = table.chunks[0] if isinstance(table, dask.array.Array) else [np.nan] * len(results)
     arrays = []
     for k, own in enumerate(empty):
@@ -66,6 +70,31 @@ def by_partition(function: Callable, table: Any, arguments: Sequence, example: A
         blocks = [dask.array.from_delayed(r[k], shape, own.dtype) for r, shape in zip(results, shapes, strict=True)]
         arrays.append(dask.array.concatenate(blocks, axis, allow_unknown_chunksizes=True))
     return tuple(arrays) if isinstance(example, tuple) else arrays[0]
+
+
+def fetched(function: Callable, table: Any, arguments: Sequence) -> list[np.ndarray]:
+    """The function's tuples of vectors, computed for each partition and joined."""
+    results = dask.compute(*_calls(_Partition(function, ()), table, arguments))
+    return [np.concatenate(parts) for parts in zip(*filter(None, results), strict=True)]
+
+
+def _calls(function: Callable, table: Any, arguments: Sequence) -> list:
+    shared = dask.delayed(function, traverse=False, pure=False)  # so that a model travels once
+    return [dask.delayed(_called, pure=False)(shared, parts) for parts in _zipped(table, *arguments)]
+
+
+def _zipped(table: Any, *others: Any) -> list:
+    """For each partition of the table, a `Delayed` of it and of its part of the others, or of them as they are.
+
+    Parts of one frame stay one expression. Apart, each would be read in partitions of its own, and shuffled anew.
+    """
+    if are_of_one_frame(table, *filter(is_dask, others)):
+        settings = {"meta": (None, object), "align_dataframes": False, "enforce_metadata": False}
+        return [box.iloc[0] for box in table.map_partitions(_boxed, *others, **settings).to_delayed()]
+    columns = [_partitions(_in_whole_rows("X", own)) if is_dask(own) else repeat(own) for own in (table, *others)]
+    if len(set(counts := [len(column) for column in columns if isinstance(column, list)])) > 1:
+        raise ValueError(f"X is computed in {counts[0]} partitions, and its argument in {counts[1]}. Make them alike.")
+    return [dask.delayed(parts) for parts in zip(*columns, strict=False)]
 
 
 class _Partition:
@@ -79,8 +108,14 @@ class _Partition:
         return tuple(map(to_numpy, result if isinstance(result, tuple) else (result,)))
 
 
-def _called(function: Callable, *arguments: Any) -> Any:
+def _called(function: Callable, arguments: Sequence) -> Any:
     return function(*arguments)
+
+
+def _boxed(*parts: Any) -> Any:
+    import pandas  # which Dask's frames have brought in
+
+    return pandas.Series([parts], dtype=object)
 
 
 def _in_whole_rows(name: str, collection: Any) -> Any:

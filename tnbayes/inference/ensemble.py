@@ -132,7 +132,7 @@ class Ensemble:
 
     def _start_from(self, states: list[State]) -> None:
         for index, sampler in enumerate(self.samplers):
-            self._go_on(sampler, states[index % len(states)])
+            self._go_on(sampler, states[index if index < len(states) else index % min(2, len(states))])
             sampler.age, sampler.errors = sampler.age + 1, []
         if self.bins:
             self._set_wild_rows_aside(change_over=True)

@@ -21,6 +21,7 @@ from tnbayes.inference.sampler import Sampler
 from tnbayes.inference.sharded_design import design_of
 
 _FEW_VALUES = 25_000  # a table with fewer gets four chains
+_LEAST_ROW_WORK = 700  # multiply-adds that take as long as fetching a row
 _COLUMN_BYTES, _FEWEST_DRAWS, _MOST_DRAWS = 10**6, 48, 200
 
 
@@ -111,7 +112,7 @@ class Gibbs(Inference):
         def build(x: Array) -> Callable[..., Chain]:
             return partial(Chain, design_of(x, maps, problem.dtype, rank), Priors(maps, namespace(x)))
 
-        work = rank**2 * (n_rows + 3 * rank * float(np.mean(dims))), n_rows * n_columns * rank**2
+        work = n_rows * max(rank**2, _LEAST_ROW_WORK) + 3 * rank**3 * float(np.mean(dims)), n_rows * n_columns * rank**2
         n_bytes = Design.bytes_needed(n_rows, maps, rank) + 24 * n_draws * n_columns * max(dims) * rank
         return Plan(rank, largest, *work, n_bytes, "Lower the rank, the features' dim or n_draws.", build)
 

@@ -82,7 +82,7 @@ class ConstantNoise(Noise):
         if not self.is_known:
             squares, count = total(_counted_squares, rows.counted, residual)
             xp = namespace(residual)
-            gamma = inverted_gamma(CONCENTRATION + 0.5 * count, stream.host().random(), xp)
+            gamma = gamma_quantile(CONCENTRATION + 0.5 * count, stream.host().random(), xp)
             self.variance = xp.maximum((RATE + 0.5 * (squares + LEAST_VARIANCE * count)) / gamma, self.least)
 
     def summary(self, rows: Targets, residual: Array) -> tuple[Array, ...]:
@@ -93,8 +93,8 @@ class ConstantNoise(Noise):
         return NoiseShape(np.ones(1), np.zeros(1), np.ones(1), math.log(variance) / 2, variance**0.5, variance)
 
 
-def inverted_gamma(concentration: Array, uniform: Array, xp: ModuleType) -> Array:
-    """By inversion, since the concentration may lie on a GPU."""
+def gamma_quantile(concentration: Array, uniform: Array, xp: ModuleType) -> Array:
+    """A draw by inversion: the concentration may lie on a GPU, where a generator on the host would wait for it."""
     return scipy_module("special", xp).gammaincinv(concentration, uniform)
 
 

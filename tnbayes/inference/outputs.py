@@ -2,21 +2,37 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import log_softmax, ndtr
+from scipy.special import ndtr
 
 from tnbayes.backend import Array, Stream, namespace, scipy_module, to_numpy
-from tnbayes.backend.shards import first_rows, total
+from tnbayes.backend.shards import first_rows, gathered
 from tnbayes.checkpoint import State
 from tnbayes.fitting import History
 from tnbayes.inference.base import Fit, Problem
 from tnbayes.inference.probit import LATENT_STD
 
 _LEAST_CHANCE = 1e-12
-_SHARPNESSES = np.linspace(0, 1, 11)
 _JUDGED_ROWS = 4096
+
+
+class Blend(NamedTuple):
+    """From each class's chance p against the rest, to probabilities that add up to 1.
+
+    A class gets a share of `p / (1 - p)^sharpness`. At 0, the chances are taken as they are; at 1, as independent
+    evidence, given that exactly one class is right. Each class then gets half a row more (Jeffreys's prior): the
+    training rows cannot show that anything is much rarer than one of them.
+    """
+
+    sharpness: float
+    n_rows: int
+
+    def __call__(self, chances: Array) -> Array:
+        shares = (chances + _LEAST_CHANCE) / (1 - chances + 1e-6) ** self.sharpness
+        counts = self.n_rows * shares / shares.sum(axis=1, keepdims=True) + 0.5
+        return counts / (self.n_rows + 0.5 * chances.shape[1])
 
 
 def fit_each(
@@ -35,46 +51,37 @@ def fit_each(
     return fits, replace(worst, n_iter=max(history.n_iter for history in histories))
 
 
-def probabilities(fits: Sequence[Fit], x: Array, stream: Stream, sharpness: float) -> Array:
-    """(n, classes), averaged over the posterior. None is exactly 0. A single fit is of the second of two classes.
-
-    Class k against the rest has a chance p. It gets a share of `p / (1 - p)^sharpness`: at 0, the chances are taken as
-    they are; at 1, as independent evidence, given that exactly one class is right.
-    """
+def probabilities(fits: Sequence[Fit], x: Array, stream: Stream, blend: Blend) -> Array:
+    """(n, classes), averaged over the posterior. A single fit is of the second of two classes."""
     xp, chances = namespace(x), []
     for fit in fits:
         margins, cdf = _margins(fit, x, stream), scipy_module("special", xp).ndtr
         chances += [cdf(sign * margins).mean(axis=0) for sign in ([1] if len(fits) > 1 else [-1, 1])]
-    shares = _shares(xp.stack(chances, axis=1), sharpness)
-    return shares / shares.sum(axis=1, keepdims=True)
+    return blend(xp.stack(chances, axis=1))
 
 
-def best_sharpness(fits: Sequence[Fit], x: Array, y: Array, weights: Array, stream: Stream) -> float:
+def best_blend(fits: Sequence[Fit], x: Array, y: Array, weights: Array, stream: Stream) -> Blend:
     """That with the least log loss on training rows, each predicted as if it had been left out."""
+    blends = [Blend(sharpness, len(x)) for sharpness in np.linspace(0, 1, 11).tolist()]
     if len(fits) == 1:
-        return 0.0
-    losses = total(_left_out_losses, fits, x, y, weights, stream, first_rows(x), -(-len(x) // _JUDGED_ROWS))
-    return float(_SHARPNESSES[losses.argmin()])
+        return blends[0]
+    chances, y, weights = gathered(_left_out, fits, x, y, weights, stream, first_rows(x), -(-len(x) // _JUDGED_ROWS))
+    return min(blends, key=lambda blend: -weights @ np.log(blend(chances)[np.arange(len(y)), y]))
 
 
-def _left_out_losses(
+def _left_out(
     fits: Sequence[Fit], x: Array, y: np.ndarray, weights: np.ndarray, stream: Stream, first: int, step: int
-) -> np.ndarray:
+) -> tuple[np.ndarray, ...]:
     """By importance sampling, the chance of a row's own side is then its harmonic mean over the draws."""
     x, y, weights = (to_numpy(values[-first % step :: step]) for values in (x, y, weights))
     chances = np.empty((len(y), len(fits)))
     for k, fit in enumerate(fits if len(y) else ()):
         own = 1 / np.mean(1 / (ndtr(np.where(y == k, 1, -1) * _margins(fit, x, stream)) + _LEAST_CHANCE), axis=0)
         chances[:, k] = np.clip(np.where(y == k, own, 1 - own), 0, 1)
-    logs = (log_softmax(np.log(_shares(chances, sharpness)), axis=1) for sharpness in _SHARPNESSES)
-    return np.array([-weights @ own[np.arange(len(y)), y] for own in logs])
+    return chances, y, weights
 
 
 def _margins(fit: Fit, x: Array, stream: Stream) -> Array:
     f = namespace(x).empty((fit.n_draws, len(x)))
     fit.sample(x, stream, f)
     return f / LATENT_STD
-
-
-def _shares(chances: Array, sharpness: float) -> Array:
-    return (chances + _LEAST_CHANCE) / (1 - chances + 1e-6) ** sharpness

@@ -11,7 +11,7 @@ from tnbayes.backend import Array, Stream, move, namespace, row_blocks, scipy_mo
 from tnbayes.backend.linalg import group_sums
 from tnbayes.backend.shards import each, first_rows, total
 from tnbayes.inference.bins import N_BINS, bin_sums, multiplied
-from tnbayes.inference.noise import CONCENTRATION, FIRST_VARIANCE, LEAST_VARIANCE, RATE, Noise, Targets, inverted_gamma
+from tnbayes.inference.noise import CONCENTRATION, FIRST_VARIANCE, LEAST_VARIANCE, RATE, Noise, Targets, gamma_quantile
 from tnbayes.inference.noise_shape import NoiseShape
 
 # Student's t as a mixture of Gaussians with these standard deviations, for each of many degrees of freedom.
@@ -61,7 +61,7 @@ class VaryingNoise(Noise):
 
         log_odds = xp.log(self._tails) @ counts[:-1] + move(random.gumbel(size=len(_DEGREES)), xp)
         self.tail = self._tails[log_odds.argmax()]
-        wild, tame = (inverted_gamma(a, random.random(), xp) for a in (1 + counts[-1], _WILD_ODDS + counts[:-1].sum()))
+        wild, tame = (gamma_quantile(a, random.random(), xp) for a in (1 + counts[-1], _WILD_ODDS + counts[:-1].sum()))
         self.wild_share = wild / (wild + tame)
         self._draw_factors(rows.bins, each(operator.mul, weights, squares), halves, random)
         self.row_precision = each(_product, rows.weights, weights, self.precision(rows))
@@ -103,7 +103,7 @@ class VaryingNoise(Noise):
         log_odds = log_odds.sum(axis=2)
         log_odds += move(random.gumbel(size=log_odds.shape), xp)
         uniform = move(random.random(factors.shape), xp)
-        gamma = inverted_gamma(CONCENTRATION + halves[0].sum(), random.random(), xp)
+        gamma = gamma_quantile(CONCENTRATION + halves[0].sum(), random.random(), xp)
         for p in range(len(factors)):
             if p:
                 squares = each(_rescaled, squares, bins, p - 1, factors[p - 1] / self.factors[p - 1])
@@ -112,7 +112,7 @@ class VaryingNoise(Noise):
                 change = gamma / (RATE * self.base + energy.sum())
             rates = stiffness + change * energy / factors[p]
             choice = (log_odds[p] - (shapes[p] * xp.log(rates)).sum(axis=1)).argmax()
-            factors[p] = inverted_gamma(shapes[p, choice], uniform[p], xp) / rates[choice]
+            factors[p] = gamma_quantile(shapes[p, choice], uniform[p], xp) / rates[choice]
         self.base, self.factors = self.base * change, factors
 
 

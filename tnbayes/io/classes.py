@@ -15,6 +15,7 @@ CLASSES = {
     "Gibbs": "inference.gibbs.Gibbs",
     "MeanField": "inference.variational.MeanField",
     "Structured": "inference.variational.Structured",
+    "Blend": "inference.outputs.Blend",
     "Bins": "inference.bins.Bins",
     "Draws": "inference.gibbs_fit.Draws",
     "GibbsFit": "inference.gibbs_fit.GibbsFit",

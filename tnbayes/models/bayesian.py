@@ -1,5 +1,6 @@
 """The prediction methods of a model that has a posterior."""
 
+from abc import abstractmethod
 from functools import partial
 from typing import Any
 
@@ -43,6 +44,10 @@ class Bayesian(Model):
 
         (values,) = over_gaps(self._columns, draws, take_turns, move(x, xp), size)
         return move(self._shaped(self._in_units(values.transpose(1, 0, 2))), namespace(x))
+
+    @abstractmethod
+    def _present_posterior(self, rows: Rows) -> None:
+        """Set the fitted attributes."""
 
     def _rank(self) -> int | None:
         return None if self.rank == "auto" else checks.integer("rank, if not 'auto',", self.rank)

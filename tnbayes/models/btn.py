@@ -60,10 +60,16 @@ class _BTN(Bayesian):
 
     def _job(self) -> Job:
         inference = self._inference()
-        return Job(inference.run, inference.default_features, self._rank(), takes_dask=isinstance(inference, Gibbs))
+        return Job(
+            inference.run,
+            inference.default_features,
+            self._rank(),
+            self._present_posterior,
+            isinstance(inference, Gibbs),
+        )
 
-    def _present_structure(self) -> dict[str, str]:
-        return super()._present_structure() | {"inference": type(self._inference()).__name__}
+    def _fixed_settings(self) -> dict[str, str]:
+        return super()._fixed_settings() | {"inference": type(self._inference()).__name__}
 
     def _inference(self) -> Inference:
         if isinstance(self.inference, Inference):
@@ -133,7 +139,7 @@ class BTNRegressor(_BTN, BayesianRegressor):
             checkpoint: a file for the fit's progress. The same call goes on from it, and removes it at the end.
         """
         self._noise()
-        self._present_posterior(self._run(self._job(), X, y, sample_weight, checkpoint))
+        self._run(self._job(), X, y, sample_weight, checkpoint)
         self.features_ = self._fits[0].maps
         self._warn_if_unconverged()
         return self
@@ -143,8 +149,8 @@ class BTNRegressor(_BTN, BayesianRegressor):
             return checks.choice("noise", self.noise, ("auto", "constant", "varying"))
         return checks.positive("noise", self.noise)
 
-    def _present_structure(self) -> dict[str, str]:
-        return super()._present_structure() | {"noise": str(self.noise)}
+    def _fixed_settings(self) -> dict[str, str]:
+        return super()._fixed_settings() | {"noise": str(self.noise)}
 
 
 class BTNClassifier(_BTN, Classifier):
@@ -189,7 +195,7 @@ class BTNClassifier(_BTN, Classifier):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, checkpoint: FilePath | None = None) -> Self:
         """As for `BTNRegressor`. A row counts as many times as its weight, once the weights are scaled to average 1."""
-        self._present_posterior(self._run(self._job(), X, y, sample_weight, checkpoint))
+        self._run(self._job(), X, y, sample_weight, checkpoint)
         self.features_ = self._fits[0].maps
         self._warn_if_unconverged()
         return self

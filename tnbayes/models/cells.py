@@ -47,11 +47,15 @@ def read(name: Any, column: Any, *, as_text: bool = False) -> Cells:
     return _of_array(name, series.to_numpy(), False)
 
 
+def is_missing_value(value: Any) -> bool:
+    return value is None or ((value == value) is not True and (value == value) is not np.True_)  # pandas's NA equals NA
+
+
 def measure(value: Any) -> tuple[str, float]:
     """The kind of one value and its number. A missing value has the kind "", and text has no number."""
     if isinstance(value, str | bytes | UUID):
         return "text", math.nan
-    if value is None or ((value == value) is not True and (value == value) is not np.True_):  # pandas's NA equals NA
+    if is_missing_value(value):
         return "", math.nan
     if isinstance(value, bool | np.bool_):
         return "booleans", float(value)

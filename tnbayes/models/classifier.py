@@ -15,9 +15,10 @@ from tnbayes import checks
 from tnbayes.backend import Array, move, namespace, to_numpy
 from tnbayes.backend.arrays import is_dask
 from tnbayes.backend.shards import each, gathered, total
-from tnbayes.inference.outputs import best_sharpness, probabilities
+from tnbayes.inference.outputs import best_blend, probabilities
 from tnbayes.inference.probit import LATENT_STD
 from tnbayes.models.bayesian import Bayesian
+from tnbayes.models.cells import is_missing_value
 from tnbayes.models.lazy import scored, takes_dask
 from tnbayes.models.rows import Rows, Source
 
@@ -30,7 +31,7 @@ class Classifier(ClassifierMixin, Bayesian):
     @takes_dask()
     def predict_proba(self, X: Any) -> Array:
         """The probability of each of `classes_`, averaged over the posterior: (rows, classes)."""
-        return self._averaged(lambda x: probabilities(self._fits, x, self._stream.at(purpose=3), self._sharpness), X)
+        return self._averaged(lambda x: probabilities(self._fits, x, self._stream.at(purpose=3), self._blend), X)
 
     @takes_dask()
     def predict_log_proba(self, X: Any) -> Array:
@@ -47,7 +48,7 @@ class Classifier(ClassifierMixin, Bayesian):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy. Of Dask collections, the labels and predictions are fetched."""
-        return accuracy_score(**scored(y, self.predict(X), sample_weight))
+        return accuracy_score(**scored(self, X, y, sample_weight))
 
     def _read_target(self, source: Source, is_warm: bool) -> None:
         labels = source.checked(_labels, source.y, source.n_rows)
@@ -74,7 +75,7 @@ class Classifier(ClassifierMixin, Bayesian):
 
     def _present_posterior(self, rows: Rows) -> None:
         self.posterior_, self.rank_ = [fit.posterior for fit in self._fits], max(fit.rank for fit in self._fits)
-        self._sharpness = best_sharpness(self._fits, rows.x, rows.y, rows.weights, self._stream.at(purpose=3))
+        self._blend = best_blend(self._fits, rows.x, rows.y, rows.weights, self._stream.at(purpose=3))
 
     def _class_weights(self, source: Source) -> np.ndarray:
         classes = self.classes_.tolist()
@@ -99,10 +100,14 @@ def _signs(y: np.ndarray, k: int) -> np.ndarray:
 def _labels(y: Any, n_rows: int) -> np.ndarray:
     labels = y if namespace(y) is np and not is_dask(y) else to_numpy(y)
     is_missing = np.asarray(labels.isna()) if hasattr(labels, "isna") else np.ma.getmask(labels)
+    if isinstance(labels, list | tuple) and any(isinstance(label, str) for label in labels):
+        labels = np.array(labels, object)  # or NaN would become text
     are_categories = str(getattr(labels, "dtype", "")) == "category"
     labels = column_or_1d(np.asarray(labels), warn=True)
-    if not np.any(is_missing) and labels.dtype.kind in "fO":
-        is_missing = (labels != labels) | np.equal(labels, None) | (labels == np.inf)  # type: ignore[call-overload]
+    if not np.any(is_missing) and labels.dtype.kind == "f":
+        is_missing = ~np.isfinite(labels)
+    elif not np.any(is_missing) and labels.dtype.kind == "O":
+        is_missing = np.array([not isinstance(label, str) and is_missing_value(label) for label in labels])
     if np.any(is_missing):
         raise ValueError(
             f"y holds a missing (NaN) or infinite label, first in row {np.flatnonzero(is_missing)[0]}. Drop such rows."

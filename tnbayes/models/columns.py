@@ -1,7 +1,7 @@
 """What a model remembers of each column: how to turn it into numbers, and how those were distributed."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -26,6 +26,7 @@ class Column:
     Attributes:
         kind: one of `Cells`, "percentages", or "nothing" if every value was missing. Text is never left as such.
         values, shares: the training distribution of the codes, in order, with NaN last.
+        is_constant: whether the features were fitted to a single value.
         learns_missing: whether enough values were missing to learn what that means.
         reading: how the column was written, if as text.
     """
@@ -38,6 +39,7 @@ class Column:
     labels: list[str] = field(default_factory=list)
     is_ordered: bool = False
     learns_missing: bool = False
+    is_constant: bool = False
     reading: tuple[str, ...] = ()
 
     @cached_property
@@ -74,6 +76,21 @@ class Column:
             return ~is_missing
         is_new = self._indicators.places(x) == self._indicators.dim_ - 1 if self.is_categorical else is_missing
         return is_new & ~is_missing if self.learns_missing else is_new
+
+    def is_new(self, x: Array) -> Array:
+        """Which codes the features have no function for."""
+        if self.is_constant and not self.is_categorical:
+            return namespace(x).where(x != x, not self.has_missing, x != float(self.values[0]))
+        return self.is_unknown(x) & ~((x != x) & self.has_missing)
+
+    def redistributed(self, tally: Tally) -> "Column":
+        """With the distribution of other codes, none of them new. What those lack of the old kinds has a share of 0."""
+        own, shares = _distribution(tally, self.is_categorical)
+        old = self.values if self.is_categorical or self.is_constant else self.values[np.isnan(self.values)]
+        if self.is_categorical:  # a code may have come in another precision
+            own = np.r_[old[~np.isnan(old)], np.nan][self._indicators.places(own)] if self.kind != "nothing" else own
+        values = np.union1d(old, own)
+        return replace(self, values=values, shares=np.bincount(values.searchsorted(own), shares, len(values)))
 
     def quantiles(self, n: int) -> np.ndarray:
         """The middle code of each of n equally likely strata."""
@@ -126,13 +143,19 @@ def learn(tally: Tally, most_categories: int, is_coded: bool) -> tuple[Column, n
         raise ValueError(
             f"Column {tally.name!r} has over {MOST:,} distinct values, too many for Categorical. Pool some."
         )
-    values, shares, n = tally.values, tally.weights / tally.weights.sum(), int(tally.is_present().sum())
+    column.values, column.shares = _distribution(tally, column.is_categorical)
+    n = int(tally.is_present().sum())
     column.learns_missing = bool(tally.counts[n:].sum() >= min(_FEW, tally.counts.sum() / _FEW))
-    if len(values) > _MOST_VALUES and not column.is_categorical:
-        points, counts = np.unique(_strata(values[:n], shares[:n], _MOST_VALUES - 1), return_counts=True)
-        values, shares = np.r_[points, values[n:]], np.r_[counts / counts.sum() * shares[:n].sum(), shares[n:]]
-    column.values, column.shares = values, shares
+    column.is_constant = n == 1
     return column, tally.stand_in()
+
+
+def _distribution(tally: Tally, is_categorical: bool) -> tuple[np.ndarray, np.ndarray]:
+    values, shares, n = tally.values, tally.weights / tally.weights.sum(), int(tally.is_present().sum())
+    if len(values) <= _MOST_VALUES or is_categorical:
+        return values, shares
+    points, counts = np.unique(_strata(values[:n], shares[:n], _MOST_VALUES - 1), return_counts=True)
+    return np.r_[points, values[n:]], np.r_[counts / counts.sum() * shares[:n].sum(), shares[n:]]
 
 
 def _labels(tally: Tally, most: int) -> list[str]:

@@ -17,6 +17,7 @@ from tnbayes.explanations.fits import as_function
 from tnbayes.explanations.function import Function, Marginal
 from tnbayes.explanations.shapley import adding_up, shapley
 from tnbayes.models.columns import Column
+from tnbayes.models.fitted import Fitted
 from tnbayes.models.table import column_index
 
 _PAIR_POINTS = 64  # along each numeric axis of an interaction
@@ -59,23 +60,13 @@ class ShapleyValues(NamedTuple):
     upper: Array | None
 
 
-class Explained:
+class Explained(Fitted):
     """Explanations take the columns as independent, each distributed as in the training rows.
 
     They are in the target's units or, for a classifier, on the probit scale. `values` are posterior means, and `lower`
     and `upper` bound a central credible interval; for a point estimate they are None. With several targets, or more
     than two classes, each result has a last axis for those.
     """
-
-    _columns: list[Column]
-    _fits: list
-    _has_outputs: bool
-    _offsets: np.ndarray
-    _scales: np.ndarray
-    _stream: Any
-    _table: Any
-    n_jobs: int | None
-    predict: Any
 
     def effect(self, columns: Any, *, coverage: float = 0.95) -> Effect:
         """What a column adds to the mean prediction, or what a list of two adds beyond their own effects."""

@@ -137,7 +137,7 @@ class FeatureLearningRegressor(_SharesATensor, BayesianRegressor):
         if checks.choice("solver", self.solver, ("als", "gibbs")) == "gibbs":
             if self.non_negative:
                 raise ValueError("non_negative needs solver='als'. Under Gibbs sampling, lambda has a Gaussian prior.")
-            self._present_posterior(self._run(Job(self._sampler().run, _gibbs_candidates, rank), *data))
+            self._run(Job(self._sampler().run, _gibbs_candidates, rank, self._present_posterior), *data)
             self.lambdas_ = self._mean_lambdas()
         else:
             solve = partial(
@@ -147,8 +147,7 @@ class FeatureLearningRegressor(_SharesATensor, BayesianRegressor):
                 tol=1e-3 if self.tol is None else checks.positive("tol", self.tol, or_zero=True),
                 penalty=self._penalty(),
             )
-            self._run(Job(solve, _als_candidates, rank or _ALS_RANK), *data)
-            self._present_estimate()
+            self._run(Job(solve, _als_candidates, rank or _ALS_RANK, self._present_estimate), *data)
             self.lambdas_, self.rank_ = self._each((fit.lambdas for fit in self._fits), np.array), rank or _ALS_RANK
         self._warn_if_unconverged()
         return self
@@ -220,8 +219,8 @@ class FeatureLearningClassifier(_SharesATensor, Classifier):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, checkpoint: FilePath | None = None) -> Self:
         """As for `BTNClassifier`, but in memory only."""
-        job = Job(self._sampler().run, _gibbs_candidates, self._rank())
-        self._present_posterior(self._run(job, X, y, sample_weight, checkpoint))
+        job = Job(self._sampler().run, _gibbs_candidates, self._rank(), self._present_posterior)
+        self._run(job, X, y, sample_weight, checkpoint)
         self.lambdas_ = self._mean_lambdas()
         self._warn_if_unconverged()
         return self

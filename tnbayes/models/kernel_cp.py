@@ -7,14 +7,13 @@ from typing import Any, Self
 from tnbayes import checks
 from tnbayes.archive import FilePath
 from tnbayes.backend import Array, Seed
-from tnbayes.backend.arrays import is_dask
 from tnbayes.features import FeatureMap, GaussianBasis, QuantizedFourier
 from tnbayes.features.candidates import Candidates
 from tnbayes.inference.als import als
 from tnbayes.inference.base import Problem
 from tnbayes.inference.sgd import sgd
 from tnbayes.inference.shared_als import shared_als
-from tnbayes.models.base import IN_MEMORY_ONLY, Job
+from tnbayes.models.base import Job
 from tnbayes.models.lazy import takes_dask
 from tnbayes.models.regressor import Regressor
 
@@ -81,13 +80,12 @@ class KernelCPRegressor(Regressor):
         tol = checks.positive("tol", self.tol, or_zero=True)
 
         def solve(problem: Problem) -> Any:
-            if (is_quantized := isinstance(problem.maps[0], Candidates)) and is_dask(X):
-                raise TypeError(IN_MEMORY_ONLY)
-            return (shared_als if is_quantized else solver)(problem, alpha, max_iter, tol)
+            return (shared_als if isinstance(problem.maps[0], Candidates) else solver)(problem, alpha, max_iter, tol)
 
-        job = Job(solve, _default_features, checks.integer("rank", self.rank), takes_dask=solver is als)
+        given = self.features.values() if isinstance(self.features, Mapping) else [self.features]
+        is_plain = solver is als and not any(isinstance(feature_map, QuantizedFourier) for feature_map in given)
+        job = Job(solve, _default_features, checks.integer("rank", self.rank), self._present_estimate, is_plain)
         self._run(job, X, y, sample_weight, checkpoint)
-        self._present_estimate()
         self._warn_if_unconverged()
         return self
 

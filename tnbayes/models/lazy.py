@@ -3,12 +3,15 @@
 import copy
 from collections.abc import Callable
 from functools import partial, wraps
+from inspect import signature
 from typing import Any, TypeVar, cast
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from tnbayes.backend import Stream
 from tnbayes.backend.arrays import is_dask
+from tnbayes.distributions import Predictive
 from tnbayes.models.table import Encoded
 
 Method = TypeVar("Method", bound=Callable)
@@ -24,21 +27,26 @@ def takes_dask(axis: int = 0) -> Callable[[Method], Method]:
             if not is_dask(X):
                 return method(model, X, *arguments, **options)
             model = copy.copy(model)  # it may be fitted again before the result is computed
-            return _lazily(partial(_call, model, method.__name__, arguments, options), model, X, (), axis)
+            call = partial(_call, model, method.__name__, arguments, copy.deepcopy(options))
+            Stream.from_seed(options.get("random_state"))  # a generator moves on, as if drawn from now
+            return _lazily(call, model, X, (), axis)
 
         return cast(Method, dispatch)
 
     return decorate
 
 
-def scored(y: Any, predicted: Any, sample_weight: Any) -> dict[str, Any]:
-    """The arguments of one of scikit-learn's metrics, computed together if they are lazy."""
-    values = y, predicted, sample_weight
-    if any(map(is_dask, values)):
-        import dask
+def scored(model: Any, X: Any, y: Any, sample_weight: Any) -> dict[str, Any]:
+    """The arguments of one of scikit-learn's metrics. Frames are fetched together, so that their rows stay in step."""
+    given = [y] if sample_weight is None else [y, sample_weight]
+    if is_dask(X):
+        from tnbayes.distributed.partitions import are_of_one_frame, fetched
 
-        values = dask.compute(*(v.to_dask_array() if hasattr(v, "to_dask_array") else v for v in values))
-    return dict(zip(("y_true", "y_pred", "sample_weight"), values, strict=True))
+    if is_dask(X) and are_of_one_frame(X, *given):
+        columns = fetched(lambda rows, *own: (model.predict(rows), *own), X, given)
+    else:
+        columns = [values.compute() if is_dask(values) else values for values in (model.predict(X), *given)]
+    return dict(zip(("y_pred", "y_true", "sample_weight"), columns, strict=False))
 
 
 class LazyPredictive:
@@ -52,7 +60,8 @@ class LazyPredictive:
             raise AttributeError(f"The distributions at the rows of a Dask collection have only {', '.join(_METHODS)}.")
         return partial(self._call, name)
 
-    def _call(self, name: str, *arguments: Any) -> Any:
+    def _call(self, name: str, *arguments: Any, **named: Any) -> Any:
+        arguments = signature(getattr(Predictive, name)).bind(self, *arguments, **named).args[1:]
         if any(not is_dask(argument) and np.ndim(argument) for argument in arguments):
             raise TypeError(f"{name} takes one number, or a Dask collection that is partitioned like X.")
         return _lazily(partial(_of_distribution, self._model, name), self._model, self._table, arguments, 0)

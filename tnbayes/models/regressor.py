@@ -21,9 +21,12 @@ from tnbayes.tensor import CPTensor
 
 
 class Regressor(MultiOutputMixin, RegressorMixin, Model):
+    _target_names: list
+    _is_constant: np.ndarray  # of each target
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R^2. Of Dask collections, the targets and predictions are fetched."""
-        return r2_score(**scored(y, self.predict(X), sample_weight))
+        return r2_score(**scored(self, X, y, sample_weight))
 
     def _noise(self) -> float | str:
         """As in `Problem`, but in the target's units."""
@@ -34,23 +37,21 @@ class Regressor(MultiOutputMixin, RegressorMixin, Model):
 
     def _targets(self, rows: Rows, y: Any, is_warm: bool) -> list[Callable[[], tuple[Any, float | str]]]:
         noise, shape = self._noise(), gathered(operator.getitem, rows.y, slice(0)).shape[1:]
-        if is_warm and shape != (self._offsets.shape if self._has_outputs else ()):
-            raise ValueError("y must have the targets of the last fit, for that to go on. Or set warm_start=False.")
-        if not is_warm:
-            is_named = getattr(y, "name", None) and not hasattr(y, "chunks")
-            self._target_names, self._has_outputs = (
-                list(getattr(y, "columns", [y.name] if is_named else [])),
-                bool(shape),
-            )
+        is_named = getattr(y, "name", None) and not hasattr(y, "chunks")  # a Dask array's name is that of its tasks
+        names = list(getattr(y, "columns", [y.name] if is_named else []))
+        if is_warm:
+            is_renamed = len(names) > 1 and self._target_names not in ([], names)
+            if is_renamed or shape != (self._offsets.shape if self._has_outputs else ()):
+                raise ValueError("y must have the targets of the last fit, in their order. Or set warm_start=False.")
+            if self._is_constant.any():
+                raise ValueError("The last fit's target was constant, so that cannot go on. Set warm_start=False.")
+        else:
+            self._target_names, self._has_outputs = names, bool(shape)
             units = [centre_and_scale(marginal(each(_column, rows.y, k))) for k in range(math.prod(shape))]
             self._offsets, spreads = np.array(units).T.copy()
             # Of a constant target, what is left of f must not show in the predictions.
             least = np.spacing(np.abs(self._offsets) + (self._offsets == 0)) if isinstance(noise, str) else noise
             self._scales, self._is_constant = np.where(spreads == math.inf, least, spreads), spreads == math.inf
-        elif self._is_constant.any():
-            raise ValueError(
-                "The last fit's target was constant, so there is nothing to go on from. Set warm_start=False."
-            )
 
         def target(k: int) -> tuple[Any, float | str]:
             return self._standardised(rows, k), noise if isinstance(noise, str) else float(noise / self._scales[k])
@@ -60,7 +61,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, Model):
     def _standardised(self, rows: Rows, k: int) -> Any:
         return each(_column, rows.y, k, self._offsets[k], math.inf if self._is_constant[k] else self._scales[k])
 
-    def _present_estimate(self) -> None:
+    def _present_estimate(self, rows: Rows) -> None:
         """For fits that are point estimates."""
         outputs = list(zip(self._fits, self._offsets.tolist(), self._scales.tolist(), strict=True))
         self.coef_ = self._each(

@@ -81,7 +81,8 @@ class Source:
             x, y, weights = (kept(values, each(operator.gt, weights, 0)) for values in (x, y, weights))
         weights = each(operator.truediv, weights, total(np.sum, weights) / len(weights))
         if isinstance(x, Sharded):
-            x, y, weights = (values.regrouped() for values in (x, y, weights))
+            x = x.regrouped()  # once: the cluster may be growing
+            y, weights = y.regrouped(x.sizes), weights.regrouped(x.sizes)
         return Rows(x, y, weights, dropped)
 
 
@@ -90,16 +91,18 @@ def refuse_unknown(columns: Sequence[Column], x: Array) -> None:
     for column, count in zip(columns, total(_count_new, columns, x).tolist(), strict=True):
         if count:
             raise ValueError(
-                f"Column {column.name!r} holds missing values or categories that the first fit did not see, in "
-                f"{count} rows. Drop those rows, or fit without warm_start."
+                f"Column {column.name!r} holds values that the first fit has no features for, in {count} rows: missing "
+                "ones, new categories, or others than its one value then. Drop those rows, or set warm_start=False."
             )
 
 
+def redistributed(columns: Sequence[Column], rows: Rows) -> list[Column]:
+    """The columns with the distributions of these rows."""
+    return [column.redistributed(total(_tally, rows.x, [], p, rows.weights)) for p, column in enumerate(columns)]
+
+
 def _count_new(columns: Sequence[Column], x: Array) -> np.ndarray:
-    counts = []
-    for column, own in zip(columns, x.T, strict=True):
-        counts.append(int((column.is_unknown(own) & ~((own != own) & column.has_missing)).sum()))
-    return np.array(counts)
+    return np.array([int(column.is_new(own).sum()) for column, own in zip(columns, x.T, strict=True)])
 
 
 def _located(first: int, function: Callable, *arguments: Any) -> Any:

@@ -34,12 +34,12 @@ def empty(shape: tuple[int, ...], dtype: Any, xp: Any) -> Array:
 
 def values(rows: Rows, tables: Array, shard: slice, out: Array) -> None:
     z = aligned_empty((_BLOCK, tables.shape[1]), tables.dtype)
-    _values(*rows, tables, shard.start, shard.stop, np.empty(_BLOCK, np.int32), z, out)
+    _products(*rows, tables, (shard.start, shard.stop), np.empty(_BLOCK, np.int32), z, out, False)
 
 
 def multiply_up(rows: Rows, tables: Array, shard: slice) -> None:
     index, unused = np.empty(_BLOCK, np.int32), np.empty(_BLOCK, tables.dtype)
-    _multiply_up(*rows, tables, shard.start, shard.stop, index, tables[rows.slot[0, -1] :], unused)
+    _products(*rows, tables, (shard.start, shard.stop), index, tables[rows.slot[0, -1] :], unused, True)
 
 
 def normal_equations(
@@ -137,25 +137,15 @@ def _fetch(slot: Array, t: Array, tables: Array, y: Array, weights: Array, row: 
 
 
 @kernel
-def _values(
-    slot: Array, t: Array, order: Array, tables: Array, start: int, stop: int, index: Array, z: Array, out: Array
+def _products(
+    slot: Array, t: Array, order: Array, tables: Array, rows: tuple, index: Array, z: Array, f: Array, all_z: bool
 ) -> None:
-    for block in range(start, stop, _BLOCK):
-        count = min(_BLOCK, stop - block)
+    """The components go to z, and their sum to f. One of the two has room for all rows, and the other for a block."""
+    for block in range(rows[0], rows[1], _BLOCK):
+        count, z_from, f_from = min(_BLOCK, rows[1] - block), block * all_z, block * (1 - all_z)
         for n in range(count):
             index[n] = block + n
-        _components(slot, t, order, tables, index[:count], np.intp(-1), z, out[block : block + count])
-
-
-@kernel
-def _multiply_up(
-    slot: Array, t: Array, order: Array, tables: Array, start: int, stop: int, index: Array, out: Array, f: Array
-) -> None:
-    for block in range(start, stop, _BLOCK):
-        count = min(_BLOCK, stop - block)
-        for n in range(count):
-            index[n] = block + n
-        _components(slot, t, order, tables, index[:count], np.intp(-1), out[block:], f)
+        _components(slot, t, order, tables, index[:count], np.intp(-1), z[z_from:], f[f_from : f_from + count])
 
 
 @kernel

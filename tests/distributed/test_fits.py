@@ -108,6 +108,18 @@ def test_a_target_from_another_source_is_matched_by_position(client, tmp_path):
     assert clone(ALS).fit(kept[INPUTS], y).score(kept[INPUTS], y) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("reorder", [lambda f: f.sort_values("kind"), lambda f: f.set_index("weight", drop=False)])
+def test_arrays_that_would_be_sorted_apart_are_refused(client, reorder):
+    lazy = reorder(dd.from_pandas(FRAME.sample(frac=1, random_state=0, ignore_index=True), npartitions=3))
+    model = clone(ALS).fit(FRAME[["a", "c"]], FRAME.y)
+    for call in (clone(ALS).fit, model.score):
+        with pytest.raises(ValueError, match="persist"):
+            call(lazy[["a", "c"]], lazy.y.values)
+    kept, both = lazy.persist(), lazy[["a", "c", "y"]].values
+    for x, y in ((kept[["a", "c"]].values, kept.y.values), (both[:, :2], both[:, 2])):
+        assert_close(clone(ALS).fit(x, y).history_["objective"], model.history_["objective"], 1e-8)
+
+
 def test_no_row_reaches_the_client(client, monkeypatch):
     gather, sizes = Client.gather, []
     monkeypatch.setattr(

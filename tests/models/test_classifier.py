@@ -68,6 +68,7 @@ def test_the_type_of_the_labels_does_not_matter(labels):
     model = small(max_iter=10)
     assert_close(model.fit(X, 1 * IS_ONE).predict_proba(X[:9]), model.fit(X, labels).predict_proba(X[:9]))
     assert model.classes_.tolist() == sorted(set(labels))
+    assert model.score(X, labels) == np.mean((model.predict_proba(X)[:, 1] > 0.5) == IS_ONE)
 
 
 @unconverged
@@ -146,3 +147,8 @@ def test_many_classes_are_calibrated_whether_clear_or_noisy(noise):
     assert chances.max(axis=1).mean() == pytest.approx(np.mean(chances.argmax(axis=1) == y[700:]), abs=0.03)
     assert (model._blend.sharpness > 0.5) == (noise == 0)
     assert model.predict_proba(100 * x).min() >= 0.5 / 703
+
+
+def test_a_lazy_frame_is_named():
+    with pytest.raises(TypeError, match="collect"):
+        small().fit(pl.DataFrame(X).lazy(), IS_ONE)

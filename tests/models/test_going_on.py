@@ -68,9 +68,10 @@ def test_a_fit_ends_alike_from_any_checkpoint(name, copies, tmp_path, monkeypatc
         assert all(np.array_equal(trace, whole.history_[key]) for key, trace in resumed.history_.traces.items())
 
 
-def test_a_checkpoint_on_the_gpu_and_without_a_seed(xp, copies, tmp_path):
-    model = tb.BTNRegressor(2, inference=Gibbs(n_chains=2, warm_up=5, max_iter=10))
-    expected = results(clone(model).fit(X, WILD, checkpoint=tmp_path / "whole"))
+@pytest.mark.parametrize("seed", [None, np.random.default_rng(0)])
+def test_a_checkpoint_on_either_device_brings_a_seed_that_is_not_fixed(xp, seed, copies, tmp_path):
+    model = tb.BTNRegressor(2, inference=Gibbs(n_chains=2, warm_up=5, max_iter=10), random_state=seed)
+    expected = results(model.fit(X, WILD, checkpoint=tmp_path / "whole"))
     assert np.array_equal(results(model.fit(X, WILD, checkpoint=copies[7])), expected)
 
 

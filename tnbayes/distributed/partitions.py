@@ -1,8 +1,9 @@
 """The partitions of Dask's arrays, frames and series: as shards to fit on, and as lazy results of a function."""
 
 import operator
+import re
 from collections.abc import Callable, Sequence
-from itertools import pairwise, repeat
+from itertools import islice, pairwise, repeat
 from typing import Any
 
 import dask
@@ -16,22 +17,17 @@ from tnbayes.distributed.futures import Futures, current_client
 
 
 def as_shards(table: Any, **others: Any) -> list[Futures | None]:
-    """A table's partitions, but for the empty ones, and the same rows of some vectors or narrow tables, or None.
-
-    Parts of one frame are computed together, so that a source whose order can change, such as a shuffle, has one order.
-    """
+    """A table's partitions, but for the empty ones, and the same rows of some vectors or narrow tables, or None."""
     client, named = current_client(), {"X": table, **others}
-    joint = [name for name, values in named.items() if are_of_one_frame(table, values)]
-    boxes = Futures(client, client.compute(_zipped(*(named[name] for name in joint))), []) if joint else None
-    shards = {}
-    for name, values in named.items():
-        if name in joint:
-            parts = each(operator.getitem, boxes, joint.index(name))
-        elif is_dask(values):
-            parts = Futures(client, client.compute(_partitions(_in_whole_rows(name, values))), [])
-        else:
-            continue
-        shards[name] = parts.resized(gathered(_length, parts).tolist())
+    lazy = {name: _in_whole_rows(name, values) for name, values in named.items() if is_dask(values)}
+    if are_of_one_frame(*lazy.values()):
+        boxes = Futures(client, client.compute(_zipped(*lazy.values())), [])
+        computed = [each(operator.getitem, boxes, k) for k in range(len(lazy))]
+    else:
+        columns = in_one_order(*lazy.values())
+        futures = iter(client.compute([part for column in columns for part in column]))
+        computed = [Futures(client, list(islice(futures, len(column))), []) for column in columns]
+    shards = {name: own.resized(gathered(_length, own).tolist()) for name, own in zip(lazy, computed, strict=True)}
     if not len(rows := shards["X"]):
         raise ValueError("X must have at least one row, but all its partitions are empty.")
     for name, values in others.items():
@@ -53,6 +49,22 @@ def are_of_one_frame(*values: Any) -> bool:
     from dask.dataframe.dask_expr._expr import are_co_aligned
 
     return are_co_aligned(*(own.expr for own in values))
+
+
+def in_one_order(*collections: Any) -> list[list]:
+    """The partitions of collections that Dask computes apart, and so would shuffle or sort each in its own way."""
+    columns = [_partitions(_in_whole_rows("X", collection)) for collection in collections]
+    graphs = (
+        own.dask if isinstance(own, dask.array.Array) else parts[0].dask
+        for own, parts in zip(collections, columns, strict=True)
+    )
+    names = ({key[0] if isinstance(key, tuple) else key for key in graph} for graph in graphs)
+    if len({frozenset(name for name in own if re.search("shuffle|hash-?join", name)) for own in names}) > 1:
+        raise ValueError(
+            "X and what goes with it come from a frame that Dask would sort or shuffle once for each, so their rows "
+            "may not match. Give them as columns of that frame, not as arrays, or call its persist() first."
+        )
+    return columns
 
 
 def by_partition(function: Callable, table: Any, arguments: Sequence, example: Any, axis: int = 0) -> Any:
@@ -91,7 +103,8 @@ def _zipped(table: Any, *others: Any) -> list:
     if are_of_one_frame(table, *filter(is_dask, others)):
         settings = {"meta": (None, object), "align_dataframes": False, "enforce_metadata": False}
         return [box.iloc[0] for box in table.map_partitions(_boxed, *others, **settings).to_delayed()]
-    columns = [_partitions(_in_whole_rows("X", own)) if is_dask(own) else repeat(own) for own in (table, *others)]
+    lazy = iter(in_one_order(table, *filter(is_dask, others)))
+    columns = [next(lazy) if is_dask(own) else repeat(own) for own in (table, *others)]
     if len(set(counts := [len(column) for column in columns if isinstance(column, list)])) > 1:
         raise ValueError(f"X is computed in {counts[0]} partitions, and its argument in {counts[1]}. Make them alike.")
     return [dask.delayed(parts) for parts in zip(*columns, strict=False)]

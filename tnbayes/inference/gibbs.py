@@ -104,7 +104,7 @@ class Gibbs(Inference):
         if problem.rank:
             rank = largest = problem.rank
         elif problem.noise == "probit":
-            rank, largest = 15 if n_rows >= 100 * n_columns else 7, math.isqrt(n_rows) // 8
+            rank, largest = 15, math.isqrt(n_rows) // 8
         else:
             largest = max(31, math.isqrt(n_rows) // 2)
             rank = 31 if largest < 63 else 15

@@ -108,9 +108,10 @@ class Model(Explained):
         return {name: str(getattr(self, name)) for name in ("rank", "features", "solver") if hasattr(self, name)}
 
     def _digest(self, rows: Rows, stream: Stream, is_warm: bool) -> str:
-        """Of all that decides a fit's result. Without a seed, a checkpoint brings its own."""
+        """Of all that decides a fit's result. A checkpoint brings the seed, unless that is a fixed one."""
         settings = self.get_params() | {"verbose": None, "n_jobs": None, "warm_start": None}
-        settings["random_state"] = None if self.random_state is None else stream.key
+        is_fixed = isinstance(self.random_state, int | np.integer | np.random.SeedSequence)
+        settings["random_state"] = stream.key if is_fixed else None
         start = [trace.tolist() for trace in self.history_.traces.values()] if is_warm else None
         return joblib.hash(repr([type(self).__name__, settings, rows.digest(), start]))
 

@@ -7,7 +7,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from sklearn.base import ClassifierMixin
-from sklearn.metrics import accuracy_score
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
@@ -48,7 +47,9 @@ class Classifier(ClassifierMixin, Bayesian):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy. Of Dask collections, the labels and predictions are fetched."""
-        return accuracy_score(**scored(self, X, y, sample_weight))
+        given = scored(self, X, y, sample_weight)  # scikit-learn's metric refuses labels such as intervals and dates
+        is_right = to_numpy(given["y_pred"]) == _labels(given["y_true"], len(given["y_pred"]))
+        return float(np.average(is_right, weights=given.get("sample_weight")))
 
     def _read_target(self, source: Source, is_warm: bool) -> None:
         labels = source.checked(_labels, source.y, source.n_rows)

@@ -1,4 +1,4 @@
-"""Predicting at the rows of a Dask collection. Results are lazy Dask arrays, with a chunk for each partition."""
+"""Predicting at the rows of a Dask collection. Results are lazy Dask arrays."""
 
 import copy
 from collections.abc import Callable
@@ -37,16 +37,19 @@ def takes_dask(axis: int = 0) -> Callable[[Method], Method]:
 
 
 def scored(model: Any, X: Any, y: Any, sample_weight: Any) -> dict[str, Any]:
-    """The arguments of one of scikit-learn's metrics. Frames are fetched together, so that their rows stay in step."""
+    """The arguments of one of scikit-learn's metrics."""
     given = [y] if sample_weight is None else [y, sample_weight]
-    if is_dask(X):
-        from tnbayes.distributed.partitions import are_of_one_frame, fetched
-
-    if is_dask(X) and are_of_one_frame(X, *given):
-        columns = fetched(lambda rows, *own: (model.predict(rows), *own), X, given)
-    else:
-        columns = [values.compute() if is_dask(values) else values for values in (model.predict(X), *given)]
+    columns = _fetched(model, X, given) if is_dask(X) else [model.predict(X), *given]
     return dict(zip(("y_pred", "y_true", "sample_weight"), columns, strict=False))
+
+
+def _fetched(model: Any, table: Any, given: list) -> list:
+    from tnbayes.distributed.partitions import are_of_one_frame, fetched, in_one_order
+
+    if are_of_one_frame(table, *given):
+        return fetched(lambda rows, *own: (model.predict(rows), *own), table, given)
+    in_one_order(table, *filter(is_dask, given))
+    return [values.compute() if is_dask(values) else values for values in (model.predict(table), *given)]
 
 
 class LazyPredictive:

@@ -44,7 +44,9 @@ def as_table(table: Any, wanted: Sequence = ()) -> Table:
         if table.ndim != 2 or table.size == 0 or table.dtype.kind == "c":
             raise ValueError(f"X must be a real 2D array with at least one row and column, got shape {table.shape}.")
         return Table(table, [])
-    if isinstance(frame := nw.from_native(table, eager_only=True, pass_through=True), nw.DataFrame):
+    if isinstance(frame := nw.from_native(table, pass_through=True), nw.LazyFrame):
+        raise TypeError("X is a lazy frame. Call its collect() first.")
+    if isinstance(frame, nw.DataFrame):
         return _of_frame(frame, list(wanted))
     if np.ma.isMaskedArray(table):
         table = np.where(table.mask, np.nan if table.dtype.kind in "iuf" else None, table.data)  # type: ignore[arg-type]

@@ -36,6 +36,8 @@ MODELS = {
     "quantized feature learning": tb.FeatureLearningRegressor(QUANTIZED, 3, 1e-3, max_iter=4),
     "feature learning by gibbs": tb.FeatureLearningRegressor(QUANTIZED, 3, solver="gibbs", max_iter=10),
     "classifier": tb.FeatureLearningClassifier([Fourier(3), Polynomial(3)], 3, max_iter=10),
+    "classes by gibbs": tb.BTNClassifier(3, MAPS, Gibbs(**SWEEPS)),
+    "classes by mean field": tb.BTNClassifier(3, MAPS, MeanField(batch_size=50, max_iter=5)),
 }
 
 TENSOR = tb.random_cp((9, 40, 6, 5), 3, full=True, random_state=0) + 0.001 * normal(9, 40, 6, 5)
@@ -57,7 +59,7 @@ DECOMPOSITIONS = {
 
 
 def results(model, xp):
-    target = 1 * (Y > 0) if is_classifier(model) else Y
+    target = np.digitize(Y, [-0.5, 0.5]) if is_classifier(model) else Y
     x, y, weights = (xp.asarray(part) for part in (X, target, np.exp(0.3 * normal(len(Y)))))
     with tb.use_backend(xp.__name__):
         model, new = clone(model).set_params(random_state=0).fit(x, y, weights), 1.1 * x[:20]

@@ -13,6 +13,7 @@ from tnbayes.checkpoint import State
 from tnbayes.fitting import History
 from tnbayes.inference.base import Fit, Problem
 from tnbayes.inference.probit import LATENT_STD
+from tnbayes.inference.variational_fit import VariationalFit
 
 _LEAST_CHANCE = 1e-12
 _JUDGED_ROWS = 4096
@@ -54,8 +55,13 @@ def fit_each(
 def probabilities(fits: Sequence[Fit], x: Array, stream: Stream, blend: Blend) -> Array:
     """(n, classes), averaged over the posterior. A single fit is of the second of two classes."""
     xp, chances = namespace(x), []
+    cdf = scipy_module("special", xp).ndtr
     for fit in fits:
-        margins, cdf = _margins(fit, x, stream), scipy_module("special", xp).ndtr
+        if isinstance(fit, VariationalFit):  # in closed form, with f as Gaussian
+            _, mean, std = fit.predictive(x)
+            margins = (mean / std).T
+        else:
+            margins = _margins(fit, x, stream)
         chances += [cdf(sign * margins).mean(axis=0) for sign in ([1] if len(fits) > 1 else [-1, 1])]
     return blend(xp.stack(chances, axis=1))
 

@@ -13,6 +13,7 @@ from tnbayes.features import FeatureMap, Polynomial
 from tnbayes.features.base import constant_weights, evaluate
 from tnbayes.features.whitened import whitened
 from tnbayes.inference.base import Inference, Problem
+from tnbayes.inference.noise import LEAST_VARIANCE
 from tnbayes.inference.rollback import Rollback
 from tnbayes.inference.schedule import ROUND_STEPS, Schedule, rate_share
 from tnbayes.inference.variational_fit import VariationalFit
@@ -23,7 +24,6 @@ from tnbayes.tensor import CPTensor
 _AUTO_RANK = 10
 _FIRST_KL_WEIGHT = 0.01
 _FIRST_ERROR = 100.0  # far more than a start has
-_LEAST_VARIANCE = 1e-12
 
 
 class _Variational(Inference):
@@ -104,10 +104,11 @@ class _Variational(Inference):
         def variances() -> State:
             return {"prior_variance": to_numpy(prior_variance), "noise_variance": term.variance}
 
+        def progress() -> State:
+            return variances() | {"rollback": rollback.state(), "errors": [*errors]}
+
         with np.errstate(all="ignore"):  # a divergence is taken back
-            for batches, rates in schedule.rounds(
-                lambda: variances() | {"rollback": rollback.state(), "errors": [*errors]}
-            ):
+            for batches, rates in schedule.rounds(progress):
                 rollback.keep(prior_variance, term.variance)
                 kl_weight, precision = _FIRST_KL_WEIGHT ** (1 - schedule.warmth) / n_rows, 1 / prior_variance
                 objective = term.objective(q, batches, precision.astype(dtype), kl_weight)
@@ -233,5 +234,5 @@ def _learn_prior(second_moment: Array, variance: Array, rank: int) -> Array:
     One imagined weight pulls each of the latter towards their mean, so that a small model cannot rule a function out.
     """
     basis_scale, count = variance[0] / variance[0].mean(), len(variance) * rank
-    column_scale = (second_moment / basis_scale).mean(axis=1, keepdims=True) + _LEAST_VARIANCE
+    column_scale = (second_moment / basis_scale).mean(axis=1, keepdims=True) + LEAST_VARIANCE
     return column_scale * (count * (second_moment / column_scale).mean(axis=0) + 1) / (count + 1)

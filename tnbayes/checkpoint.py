@@ -4,6 +4,7 @@ import copy
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Self, TypeAlias
@@ -11,7 +12,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from tnbayes import archive
-from tnbayes.backend import Stream, move, namespace, to_numpy
+from tnbayes.backend import Seed, Stream, move, namespace, to_numpy
 
 State: TypeAlias = dict[str, Any]
 """Numbers and host arrays, in dicts, lists and tuples."""
@@ -90,6 +91,11 @@ class Checkpoint:
         start = time.monotonic()
         archive.write(file.path, "checkpoint", {"job": file.job, "states": file.states})
         file.due = start + max(INTERVAL, WORK_PER_WRITE * (time.monotonic() - start))
+
+
+def fixed_seed(random_state: Seed) -> tuple[int, int] | None:
+    """What a job's digest holds of its seed. A generator has moved on when the call is made again, so it is None."""
+    return Stream.from_seed(random_state).key if isinstance(random_state, Integral | np.random.SeedSequence) else None
 
 
 def state_of(holder: Any, names: Iterable[str]) -> State:

@@ -15,7 +15,7 @@ import numpy as np
 from tnbayes.archive import FilePath
 from tnbayes.backend import Array, move, to_numpy
 from tnbayes.backend.threads import Workers
-from tnbayes.checkpoint import Checkpoint
+from tnbayes.checkpoint import Checkpoint, fixed_seed
 from tnbayes.decomposition.als import fit_als
 from tnbayes.decomposition.inputs import observe
 from tnbayes.decomposition.observations import Observations
@@ -59,7 +59,7 @@ def _digest(data: Observations, settings: Settings) -> str:
     import joblib
 
     options = [getattr(settings, name) for name in Settings.__annotations__ if name not in ("verbose", "random_state")]
-    options += [settings.is_race, settings.random_state is None or settings.stream.key, data.shape, data.dtype]
+    options += [settings.is_race, fixed_seed(settings.random_state), data.shape, data.dtype]
     options += [f"{size[0]:.9g}" for size in (data.units, data.mean_weight)]  # their last bits depend on the threads
     arrays = [*data.fingerprint(), *([settings.init.weights, *settings.init.factors] if settings.is_warm else ())]
     return joblib.hash([repr(options), *map(to_numpy, arrays)])

@@ -25,7 +25,7 @@ _PANDAS: dict[str, Callable[[Any], dict[str, Any]]] = {  # the arguments that ma
 
 def taken_apart(value: Any) -> tuple[str, Any] | None:
     """The key in `BUILDERS` of a value, and what to give that; or None, if it has none."""
-    if type(value).__module__.startswith("pandas."):
+    if type(value).__module__.partition(".")[0] == "pandas":
         name = type(value).__name__
         return ("pandas", (name, *_PANDAS[name](value).items())) if name in _PANDAS else None
     match value:

@@ -15,7 +15,7 @@ from tnbayes.archive import FilePath
 from tnbayes.backend import Seed, Stream
 from tnbayes.backend.arrays import is_dask
 from tnbayes.backend.threads import Workers
-from tnbayes.checkpoint import Checkpoint
+from tnbayes.checkpoint import Checkpoint, fixed_seed
 from tnbayes.features import Categorical, FeatureMap, QuantizedFourier
 from tnbayes.fitting import History
 from tnbayes.inference.base import Problem
@@ -67,12 +67,11 @@ class Model(Explained):
             self._forget()
         rows, maps = self._rows(Source(X, y, sample_weight), job, is_warm)
         targets, starts = self._targets(rows, y, is_warm), [fit.state for fit in self._fits] if is_warm else None
-        stream = Stream.from_seed(self.random_state)
         with (
-            Checkpoint(checkpoint, lambda: self._digest(rows, stream, is_warm)) as saved,
+            Checkpoint(checkpoint, lambda: self._digest(rows, is_warm)) as saved,
             Workers(self.n_jobs) as workers,
         ):
-            stream = saved.stream(stream)
+            stream = saved.stream(Stream.from_seed(self.random_state))
             problem = Problem(*rows[:3], maps, job.rank, "auto", dtype, stream, workers, self.verbose, checkpoint=saved)
             self._fits, self.history_ = fit_each(job.solve, problem, targets, starts)
             self._stream, self._structure, self.n_iter_ = stream, self._fixed_settings(), self.history_.n_iter
@@ -107,11 +106,10 @@ class Model(Explained):
         """The settings that a warm start cannot change."""
         return {name: str(getattr(self, name)) for name in ("rank", "features", "solver") if hasattr(self, name)}
 
-    def _digest(self, rows: Rows, stream: Stream, is_warm: bool) -> str:
-        """Of all that decides a fit's result. A checkpoint brings the seed, unless that is a fixed one."""
+    def _digest(self, rows: Rows, is_warm: bool) -> str:
+        """Of all that decides a fit's result."""
         settings = self.get_params() | {"verbose": None, "n_jobs": None, "warm_start": None}
-        is_fixed = isinstance(self.random_state, int | np.integer | np.random.SeedSequence)
-        settings["random_state"] = stream.key if is_fixed else None
+        settings["random_state"] = fixed_seed(self.random_state)
         start = [trace.tolist() for trace in self.history_.traces.values()] if is_warm else None
         return joblib.hash(repr([type(self).__name__, settings, rows.digest(), start]))
 

@@ -24,11 +24,11 @@ from tnbayes.inference.ensemble import Ensemble
 FILE_ROWS, N_COLUMNS, RANK = 500_000, 10, 31
 SPAWN, CLUSTERS = multiprocessing.get_context("spawn"), []
 MODELS = {
-    "Gibbs": lambda sweeps, n_jobs: tb.BTNRegressor(
-        RANK, inference=Gibbs(warm_up=sweeps // 2, max_iter=sweeps), random_state=0, n_jobs=n_jobs
+    "Gibbs": lambda sweeps: tb.BTNRegressor(
+        RANK, inference=Gibbs(warm_up=sweeps // 2, max_iter=sweeps), random_state=0
     ),
-    "ALS": lambda sweeps, n_jobs: tb.KernelCPRegressor(
-        RANK, tb.features.Spline(), 1e-18, max_iter=sweeps, tol=0, random_state=0, n_jobs=n_jobs
+    "ALS": lambda sweeps: tb.KernelCPRegressor(
+        RANK, tb.features.Spline(), 1e-18, max_iter=sweeps, tol=0, random_state=0
     ),
 }
 
@@ -59,7 +59,7 @@ def fit(name, sweeps, table):
     setattr(owner, method, watched)
     Futures.fetch = lambda *arguments: trips.append(None) or fetch(*arguments)
     with warnings.catch_warnings(action="ignore"):  # so few sweeps do not converge
-        model, seconds = timed(MODELS[name](sweeps, None).fit, table.drop(columns="y"), table["y"])
+        model, seconds = timed(MODELS[name](sweeps).fit, table.drop(columns="y"), table["y"])
     setattr(owner, method, step)
     Futures.fetch = fetch
     X, y = synthetic_table(10_000, N_COLUMNS)

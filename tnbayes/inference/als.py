@@ -2,6 +2,7 @@
 
 import operator
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -179,14 +180,18 @@ def descend(sweeps: Sweeps, problem: Problem, strength: float, max_iter: int | N
     return History(len(objectives), has_converged(), reason, {"objective": np.array(objectives)})
 
 
+def chosen_strength(alpha: float | None, start: Start, problem: Problem, sweeps: Callable[[], Sweeps]) -> float:
+    """The given one, or else that of the fit that this one goes on from, or else the best."""
+    if alpha is not None:
+        return start.strength(alpha)
+    return problem.start["strength"] if problem.start else best_strength(sweeps(), problem)
+
+
 def als(problem: Problem, alpha: float | None, max_iter: int | None, tol: float) -> PointFit:
     """The rows may be `Sharded`."""
     start = Start(problem, problem.maps)
     sweeps = ColumnSweeps(problem, start)
-    if alpha is not None:
-        strength = start.strength(alpha)
-    else:
-        strength = problem.start["strength"] if problem.start else best_strength(sweeps, problem)
+    strength = chosen_strength(alpha, start, problem, lambda: sweeps)
     if problem.start:
         sweeps.go_on_from(problem.start["sweeps"])
     else:

@@ -28,9 +28,13 @@ TABLE_1 = {
 }
 TABLE_2 = {"protein": (25, 25, 50, 4.25), "naval": (25, 25, 50, 0.0), "sgemm": (30, 30, 30, 19.36)}
 TABLE_3 = {"protein": (1000, 50, 50, 3.94), "naval": (1000, 50, 50, 0.0), "sgemm": (1000, 50, 50, 4.79)}
-# Where the defaults are not used. Table 2's rate was chosen on validation rows. Table 3's settings were not tuned.
-SETTINGS_2 = {"sgemm": {"learning_rate": 0.003}}
-SETTINGS_3 = {name: {"learning_rate": 0.003, "max_iter": 100} for name in TABLE_3}
+# Where the defaults are not used. As in the paper, these were chosen on validation rows.
+SETTINGS_2 = {"sgemm": {"learning_rate": 0.002, "max_iter": 500, "tol": 0}}
+SETTINGS_3 = {
+    "protein": {"batch_size": 256, "kl_weight": 0.1, "max_iter": 80, "tol": 0},
+    "naval": {"batch_size": 256, "kl_weight": 0.1, "max_iter": 80, "tol": 0},
+    "sgemm": {"batch_size": 512, "kl_weight": 0.01, "max_iter": 100, "tol": 0},
+}
 
 
 def model(rank, dim, inference, seed=0):

@@ -36,7 +36,9 @@ def members(cls):
 
 def page():
     parts, places = ["# Reference\n\n`python docs/make_api.py` writes this page from the docstrings.\n"], {}
-    groups = {m.__name__: {n: getattr(m, n) for n in m.__all__} for m in (tb, tb.features, tb.inference, tb.plot)}
+    plugins = {"tnbayes.features": "FeatureMap", "tnbayes.likelihoods": "Likelihood", "tnbayes.inference": "Inference"}
+    modules = tb, tb.features, tb.likelihoods, tb.inference, tb.plot
+    groups = {module.__name__: {name: getattr(module, name) for name in module.__all__} for module in modules}
     for title, things in (groups | {"Results": {"History": History, "Predictive": Predictive}}).items():
         parts.append(f"## {title}\n")
         for name, thing in things.items():
@@ -44,7 +46,7 @@ def page():
                 continue
             parts.append(entry(name, thing, 3))
             shared = []
-            is_plugin = title in ("tnbayes.features", "tnbayes.inference") and name not in ("FeatureMap", "Inference")
+            is_plugin = name != plugins.get(title, name)
             for method, member in members(thing) if inspect.isclass(thing) and not is_plugin else ():
                 if member in places:
                     shared.append(f"[`{method}`](#{places[member]})")

@@ -10,6 +10,7 @@ from tests import strict_cupy
 from tests.helpers import assert_close, normal, rmse, table
 from tnbayes.features import Categorical, FeatureMap, Fourier, GaussianBasis, Polynomial, QuantizedFourier, Spline
 from tnbayes.inference import Gibbs, MeanField, Structured
+from tnbayes.likelihoods import StudentT
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -29,6 +30,8 @@ MODELS = {
     "mean field": tb.BTNRegressor(3, MAPS, MeanField(batch_size=50, max_iter=5)),
     "structured": tb.BTNRegressor(3, MAPS, Structured(mean_rank=4, batch_size=50, max_iter=5)),
     "sampled gradient": tb.BTNRegressor(3, MAPS, Structured(gradient="sampled", max_iter=5)),
+    "student's t by gibbs": tb.BTNRegressor(3, MAPS, Gibbs(**SWEEPS), StudentT()),
+    "student's t by mean field": tb.BTNRegressor(3, MAPS, MeanField(batch_size=50, max_iter=5), StudentT()),
     "als": tb.KernelCPRegressor(3, MAPS, 1e-3, max_iter=8),
     "sgd": tb.KernelCPRegressor(3, MAPS, 1e-3, solver="sgd", max_iter=8),
     "quantized als": tb.KernelCPRegressor(3, QuantizedFourier(4), 1e-3, max_iter=4),

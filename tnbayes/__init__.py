@@ -24,7 +24,7 @@ from tnbayes.tensor import (
 )
 
 if TYPE_CHECKING:
-    from tnbayes import features, inference, plot
+    from tnbayes import features, inference, likelihoods, plot
     from tnbayes.decomposition import (
         batched_parafac,
         core_consistency,
@@ -69,6 +69,7 @@ __all__ = [
     "khatri_rao",
     "kl_divergence",
     "kronecker",
+    "likelihoods",
     "load",
     "mode_dot",
     "mttkrp",
@@ -90,7 +91,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """Import the solvers and estimators on first use: the libraries that they bring in are slow to load."""
-    if name in ("features", "inference", "plot"):
+    if name in ("features", "inference", "likelihoods", "plot"):
         return import_module(f"tnbayes.{name}")
     if name in __all__:
         home = "models" if name.endswith(("Regressor", "Classifier")) else "decomposition"

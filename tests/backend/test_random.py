@@ -23,7 +23,6 @@ def test_addresses_are_independent():
     ("draw", "expected"),
     [
         (lambda xp: STREAM.normal((5000,), xp), stats.norm()),
-        (lambda xp: STREAM.gamma(xp.full(5000, 0.3)), stats.gamma(0.3)),
         (lambda xp: STREAM.truncated_normal(xp.full(5000, -1.0)), stats.truncnorm(-1, np.inf)),
         (lambda xp: STREAM.truncated_normal(xp.full(5000, 9.0)), stats.truncnorm(9, np.inf)),
         (lambda xp: STREAM.truncated_normal(xp.full(5000, 80.0)), stats.truncnorm(80, np.inf)),

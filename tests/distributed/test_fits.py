@@ -19,6 +19,7 @@ from tnbayes.distributed import futures
 from tnbayes.features import QuantizedFourier, Spline
 from tnbayes.inference import Gibbs
 from tnbayes.inference.sampler import Sampler
+from tnbayes.likelihoods import StudentT
 from tnbayes.models import tally
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -62,6 +63,12 @@ def test_a_table_that_is_too_long_to_tally_exactly(client, monkeypatch):
     assert rmse(spread.predict(X)[:, 0], F) < 0.15
     local = copy.deepcopy(spread).fit(X, np.c_[Y, -Y])  # so with the same encoding
     assert_close(spread.fit(x, np.c_[Y, -Y]).predict(x).compute(), local.predict(X), 1e-8)
+
+
+def test_a_likelihood_draws_the_same_first_sweeps(client):
+    lazy, model = partitioned(FRAME), tb.BTNRegressor(2, inference=BRIEF, noise=StudentT(), random_state=0)
+    spread = clone(model).fit(lazy[INPUTS], lazy.y).predict(FRAME[INPUTS], True)
+    assert_close(spread, model.fit(FRAME[INPUTS], FRAME.y).predict(FRAME[INPUTS], True), 1e-6)
 
 
 def test_gibbs_draws_the_same_first_sweeps(client):

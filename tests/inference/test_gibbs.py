@@ -197,7 +197,7 @@ def test_a_sweep_never_synchronises(emulated, monkeypatch):
     monkeypatch.setattr(Sampler, "sweep", counted)
     with tb.use_backend("cupy"):
         fit(X, Y, rank=2, inference=Gibbs(n_chains=2, warm_up=10, max_iter=20), n_jobs=1)
-    assert syncs == [0] * 40
+    assert syncs == [0] * 30
 
 
 def test_ctrl_c_stops_every_chain(monkeypatch):

@@ -18,8 +18,10 @@ from tnbayes.inference import noise as noise_module
 from tnbayes.inference import varying_noise
 from tnbayes.inference.chain import N_LEVELS, Chain, Priors
 from tnbayes.inference.design import Design
+from tnbayes.inference.mixture_noise import MixtureNoise
 from tnbayes.inference.noise import ConstantNoise, Targets
 from tnbayes.inference.varying_noise import TAIL_SCALES, VaryingNoise, wild_density
+from tnbayes.likelihoods import StudentT
 
 REPLICATES, SWEEPS = 1500, 4
 
@@ -99,6 +101,7 @@ def test_the_noise_steps_leave_the_posterior_invariant(monkeypatch):
     monkeypatch.setattr(varying_noise, "_WILD_ODDS", 8.0)
     random, tails, stiffness = np.random.default_rng(0), varying_noise._TAIL_WEIGHTS, varying_noise._STIFFNESS
     bins, ones, samples = random.integers(8, size=(2, 30)).astype(np.uint8), np.ones(30), []
+    student = StudentT(3)._mixture()
     for replicate in range(REPLICATES):
         concentration, tail, share = random.choice(stiffness, (2, 1)), random.choice(tails), random.beta(1, 8)
         base, factors = random.gamma(0.5), random.gamma(concentration, 1 / concentration, (2, 8))
@@ -107,10 +110,13 @@ def test_the_noise_steps_leave_the_posterior_invariant(monkeypatch):
         y = np.where(random.random(30) < share, 3 * random.standard_cauchy(30), tame)
         rows = Targets(y, ones, ones, bins, wild_density(y, True))
         varying, constant = VaryingNoise(rows, 2, 0), ConstantNoise(rows)
+        chosen, heavy = MixtureNoise(rows, student), random.standard_t(3, 30) / np.sqrt(base)
+        chosen.variance = 1 / base
         varying.base, varying.factors = base, factors
         varying.tail, varying.wild_share = tail, share
         for step in range(SWEEPS):
             varying.update(rows, 0, y, Stream((replicate, 0), step=step))
+            chosen.update(rows, 0, heavy, Stream((replicate, 2), step=step))
         constant.update(rows, 0, gaussian := random.normal(size=30) / np.sqrt(base), Stream((replicate, 1)))
         assert_close(
             precision := varying.precision(rows),
@@ -124,6 +130,9 @@ def test_the_noise_steps_leave_the_posterior_invariant(monkeypatch):
                 "tail": (np.argmin(np.abs(tails - varying.tail).sum(axis=1)) + random.random()) / len(tails),
                 "wild share": stats.beta.cdf(varying.wild_share, 1, 8),
                 "target": 2 * (tame_cdf + varying.wild_share * (stats.cauchy.cdf(abs(y[0]) / 3) - tame_cdf)) - 1,
+                "mixture": stats.gamma.cdf(1 / chosen.variance, 0.5),
+                "mixture's residual": stats.f.cdf(heavy[0] ** 2 / chosen.variance, 1, 3),
+                "mixture's precision": stats.gamma.cdf(chosen.row_precision[0] * heavy[0] ** 2 / 2, 0.5),
                 "constant": stats.gamma.cdf(1 / constant.variance, 0.5),
                 "constant's residual": stats.chi2.cdf(gaussian @ gaussian / constant.variance, 30),
             }

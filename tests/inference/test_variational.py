@@ -50,8 +50,8 @@ def test_one_column_gives_the_conjugate_posterior(family):
     plain = Polynomial(4, unit_norm=False)
     fitted = model(family(prior_scale=0.7, tol=1e-5), rank=1, features=plain, noise=1.5).fit(x, y)
     phi, fit = fitted.features_[0].transform(x[:, 0]) * fitted._fits[0].weights, fitted._fits[0]
-    precision = phi.T @ phi / fit.noise_std**2 + np.eye(4) / 0.7**2
-    right = phi.T @ ((y - y.mean()) / y.std() - fit.intercept) / fit.noise_std**2 + np.eye(4)[0] / 0.7**2
+    precision = phi.T @ phi / fit.noise_scale**2 + np.eye(4) / 0.7**2
+    right = phi.T @ ((y - y.mean()) / y.std() - fit.intercept) / fit.noise_scale**2 + np.eye(4)[0] / 0.7**2
     assert fitted.noise_ == pytest.approx(1.5)
     assert_close(fit.mean.ravel(), np.linalg.solve(precision, right), 0.01)
     assert_close(fit.variance.ravel(), np.diag(np.linalg.inv(precision)), 0.01)
@@ -70,6 +70,31 @@ def test_the_structured_posterior_and_its_elbo():
     log_likelihood = -0.5 * np.mean(((y - mean) ** 2 + std**2) / 0.09 - 1 + np.log(2 * np.pi * 0.09 / y.var()))
     elbo = log_likelihood - (kl + fitted._fits[0].weights @ fitted._fits[0].weights / 2) / 128
     assert fitted.history_["elbo"][-1] == pytest.approx(elbo, abs=2e-3)
+
+
+@unconverged
+@families
+def test_a_high_rank_trains_as_well_as_a_low_one(family):
+    X, y, f = table(2000, 6, noise=0.03)
+    low, high = (model(family(max_iter=150), rank=rank, dtype="float32").fit(X, y).predict(X) for rank in (10, 500))
+    assert rmse(high, f) < 1.5 * rmse(low, f)
+
+
+def test_halving_the_kl_weight_is_like_doubling_the_rows():
+    X, y, _ = table(60)
+    settings = {"rank": 1, "features": Polynomial(4, unit_norm=False), "noise": 0.5}
+    half, twice = (
+        model(MeanField(prior_scale=0.5, kl_weight=1 / n, tol=1e-5), **settings).fit(X[rows, :1], y[rows])
+        for n, rows in [(2, np.arange(60)), (1, np.arange(120) % 60)]
+    )
+    assert_close(half.coefficient(3)[:2], twice.coefficient(3)[:2], 0.02)
+
+
+@pytest.mark.parametrize("mean_rank", [2, 40])
+def test_the_structured_mean_reaches_every_column(mean_rank):
+    X = normal(600, 6)
+    fitted = model(Structured(mean_rank=mean_rank), features=Polynomial(3, unit_norm=False)).fit(X, X[:, 5])
+    assert rmse(fitted.predict(X), X[:, 5]) < 0.02
 
 
 @unconverged
@@ -133,6 +158,7 @@ def test_steps_never_synchronise(emulated):
         {"learning_rate": -1},
         {"max_iter": 0},
         {"prior_scale": 0},
+        {"kl_weight": 0},
         {"gradient": "x"},
     ],
 )

@@ -15,6 +15,7 @@ import pandas as pd
 import tnbayes as tb
 from tnbayes import features as f
 from tnbayes.inference import Gibbs, MeanField, Structured
+from tnbayes.likelihoods import Laplace, StudentT
 
 FOLDER = Path(__file__).parent / "formats"
 
@@ -45,6 +46,8 @@ def specimens():
     }
     on_numbers = {
         "mean field": (tb.BTNClassifier(2, f.Polynomial(3, unit_norm=False), MeanField(**short), **seed), _i % 3),
+        "student": (tb.BTNRegressor(1, f.Polynomial(3), MeanField(**short), StudentT(3), **seed), Y),
+        "laplace": (tb.BTNRegressor(1, f.Polynomial(3), Gibbs(n_chains=1, **short), Laplace(scale=1), **seed), Y),
         "sgd": (tb.KernelCPRegressor(2, f.Spline(4), 0.1, "sgd", **short, **seed), Y),
         "quantized": (tb.FeatureLearningRegressor(quantized, 1, solver="gibbs", **short, **seed), Y),
         "shared classes": (tb.FeatureLearningClassifier([f.Cosine(2)], 1, **short, **seed), Y > 1),

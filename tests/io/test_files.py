@@ -182,7 +182,7 @@ def test_what_cannot_be_saved_is_named_and_the_old_file_stays(path):
 def test_neither_padding_nor_rows_reach_the_file(again, path):
     X, y, _ = table(3000, 4)
     X[:, 1:] = X[:, 1:] > 0
-    model = tb.BTNRegressor(2, Spline(60), Gibbs(max_iter=20), random_state=0).fit(X, y)
+    model = tb.BTNRegressor(2, Spline(60), Gibbs(max_iter=20, n_draws=40), random_state=0).fit(X, y)
     factors = model.posterior_.factors
     assert again(model).posterior_.factors.tobytes() == factors.tobytes()
     assert path.stat().st_size < len(pickle.dumps(model)) - 0.6 * factors.nbytes

@@ -74,6 +74,7 @@ def test_the_fused_steps_match_the_array_steps(shape, mean_rank, threads, dtype,
     copy, batches = q.like(q.flat.copy()), np.random.default_rng(0).integers(40, size=(3, 23))
     with Workers(threads) as workers:
         ours, oracle = fused.FusedSteps(q, shape, 23, workers), ArraySteps(copy)
+        ours.slowness[:] = oracle.slowness[:] = np.arange(len(q.flat)) % 3
         for rates in (adam_rates(1e-4, 0, 3), adam_rates(1e-4, 3, 3)):
             assert ours(objective, batches, rates) == pytest.approx(oracle(objective, batches, rates), rel=1e-3)
     for actual, expected in zip((*ours._gradient, q.flat), (*oracle._gradient, copy.flat), strict=True):
@@ -96,7 +97,8 @@ def test_the_graph_matches_the_array_steps(gpu, shape, mean_rank, batch_size, dt
     copy, batches = q.like(gpu.asarray(q.flat)), np.random.default_rng(0).integers(40, size=(3, batch_size))
     ours, oracle = graph.FusedSteps(copy, shape, batch_size, None), ArraySteps(q)
     oracle.added_gradient[:] = 0.01 * normal(len(q.flat), seed=1)
-    ours.added_gradient[:] = gpu.asarray(oracle.added_gradient)
+    oracle.slowness[:] = np.arange(len(q.flat)) % 3
+    ours.moments[...] = gpu.asarray(oracle.moments)
     moved = Objective(*map(gpu.asarray, objective[:5]), *objective[5:])
     for rates in (adam_rates(1e-4, 0, 3), adam_rates(1e-4, 3, 3)):
         assert float(ours(moved, batches, rates)) == pytest.approx(oracle(objective, batches, rates), rel=1e-3)

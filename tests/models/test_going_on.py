@@ -13,6 +13,7 @@ from tests.helpers import assert_close, rmse, run_python, table
 from tnbayes import archive, checkpoint
 from tnbayes.features import Fourier, Polynomial, QuantizedFourier, Spline
 from tnbayes.inference import Gibbs, MeanField, Structured
+from tnbayes.likelihoods import StudentT
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -22,6 +23,8 @@ GIBBS, QUANTIZED = Gibbs(n_chains=2, warm_up=15, max_iter=80, tol=1e-3, n_draws=
 MODELS = {
     "gibbs": (tb.BTNRegressor(inference=GIBBS), WILD),
     "known noise": (tb.BTNRegressor(2, inference=Gibbs(warm_up=5, max_iter=10), noise=0.1), np.c_[Y, F]),
+    "student's t": (tb.BTNRegressor(2, inference=Gibbs(n_chains=1, warm_up=10, max_iter=20), noise=StudentT()), Y),
+    "mean field with student's t": (tb.BTNRegressor(2, inference=MeanField(max_iter=30), noise=StudentT(scale=0.3)), Y),
     "classes": (tb.BTNClassifier(2, inference=Gibbs(n_chains=2, warm_up=5, max_iter=10)), np.digitize(Y, [-0.5, 0.5])),
     "structured": (tb.BTNRegressor(2, inference=Structured(max_iter=30, gradient="sampled")), Y),
     "mean field classes": (tb.BTNClassifier(2, inference=MeanField(max_iter=30)), Y > 0),

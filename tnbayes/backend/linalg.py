@@ -5,6 +5,7 @@ import numpy as np
 from tnbayes.backend import cublas
 from tnbayes.backend.arrays import Array, namespace, scipy_module
 from tnbayes.backend.cuda import blocks, program
+from tnbayes.backend.memory import row_blocks
 
 
 def cholesky(matrix: Array) -> Array | None:
@@ -42,8 +43,9 @@ def matmul(left: Array, right: Array, out: Array | None = None) -> Array:
 def group_sums(groups: Array, values: Array, n_groups: int) -> Array:
     """The sum of the values in each group. CuPy's `bincount` would synchronise, and its bits would not repeat."""
     xp = namespace(values)
-    if xp is np:
-        return np.bincount(groups, values, n_groups)
+    if xp is np:  # in blocks, since `bincount` copies the groups to wide integers
+        sums = (np.bincount(groups[rows], values[rows], n_groups) for rows in row_blocks(len(values), 4, np))
+        return sum(sums, np.zeros(n_groups))
     grid = min(blocks(len(values) + 1, 2048), 1024), blocks(n_groups, 8)
     parts, rows = xp.empty((8 * grid[1], grid[0])), (xp.ascontiguousarray(groups), xp.ascontiguousarray(values, float))
     program(xp, __file__, Group=groups.dtype)("group_sums", grid, 256, *rows, len(values), parts)

@@ -62,12 +62,6 @@ class Stream:
             return self._on_gpu(xp.empty(shape, dtype=dtype), start, is_normal=True)
         return scipy_module("special", np).ndtri(self.uniform(shape, start=start)).astype(dtype, copy=False)
 
-    def gamma(self, concentration: Array, *, start: int = 0) -> Array:
-        """One gamma value of unit rate for each concentration."""
-        xp = namespace(concentration)
-        uniform = self.uniform(concentration.shape, xp, start=start)
-        return scipy_module("special", xp).gammaincinv(concentration, uniform)
-
     def truncated_normal(self, lower: Array, *, start: int = 0) -> Array:
         """One standard normal value above each lower bound."""
         xp = namespace(lower)

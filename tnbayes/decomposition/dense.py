@@ -10,7 +10,7 @@ from tnbayes.backend import Array, Stream, namespace, require_memory, to_numpy
 from tnbayes.backend.threads import Workers
 from tnbayes.decomposition.observations import Products, random_indices, sampled_fibres
 from tnbayes.decomposition.stored import Sample, Stored, divide
-from tnbayes.kernels.dispatch import form_for
+from tnbayes.kernels import form_for
 from tnbayes.tensor import multi_mode_dot
 from tnbayes.tensor.sparse import Entries, SparseProducts
 from tnbayes.tensor.tree import DimensionTree, memory_order

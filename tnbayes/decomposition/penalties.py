@@ -14,7 +14,7 @@ import numpy as np
 from tnbayes.backend import Array, namespace
 from tnbayes.decomposition.observations import Observations
 from tnbayes.decomposition.settings import Settings
-from tnbayes.kernels.dispatch import form_for
+from tnbayes.kernels import form_for
 from tnbayes.kernels.factor_update import TINY, Update, commit, damping, normal_equations, soft_threshold
 
 

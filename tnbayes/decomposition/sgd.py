@@ -13,7 +13,7 @@ from tnbayes.decomposition.results import CONVERGED, DIVERGED, RUNNING, STOPPED,
 from tnbayes.decomposition.settings import Settings
 from tnbayes.decomposition.starts import Start
 from tnbayes.decomposition.stored import Sample, Stored
-from tnbayes.kernels.dispatch import form_for
+from tnbayes.kernels import form_for
 from tnbayes.kernels.formulas import adam_rates
 from tnbayes.kernels.sampled import BERNOULLI, FLOOR, GAUSSIAN, POISSON, Descent
 

@@ -11,7 +11,7 @@ from tnbayes.backend import Array, Stream, namespace, row_blocks, to_numpy
 from tnbayes.backend.threads import Workers
 from tnbayes.decomposition.observations import SKETCH, Products, random_indices
 from tnbayes.decomposition.stored import Sample, Stored, divide
-from tnbayes.kernels.dispatch import form_for
+from tnbayes.kernels import form_for
 from tnbayes.tensor.sparse import Entries, SparseProducts, sum_repeats
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from tnbayes.backend import Array, Stream, namespace, require_memory, to_numpy
 from tnbayes.backend.threads import Workers
 from tnbayes.decomposition.observations import NothingObservedError, Observations, Products, is_in_range
-from tnbayes.kernels.dispatch import form_for
+from tnbayes.kernels import form_for
 
 
 class Sample(NamedTuple):

@@ -8,7 +8,7 @@ from tnbayes.backend import Array
 from tnbayes.decomposition.observations import Observations, Products
 from tnbayes.decomposition.penalties import Penalties, update_by_column
 from tnbayes.decomposition.settings import Settings
-from tnbayes.kernels.dispatch import form_for
+from tnbayes.kernels import form_for
 from tnbayes.kernels.factor_update import Update
 
 

@@ -16,7 +16,7 @@ from tnbayes.backend.threads import Workers
 from tnbayes.decomposition.dense import Dense, khatri_rao, squared_residual
 from tnbayes.decomposition.observations import NothingObservedError
 from tnbayes.decomposition.weights import cell_weights
-from tnbayes.kernels.dispatch import form_for
+from tnbayes.kernels import form_for
 
 Box: TypeAlias = tuple[slice, ...]
 

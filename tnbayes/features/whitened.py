@@ -6,7 +6,7 @@ from tnbayes.backend import Array, move, namespace
 from tnbayes.backend.arrays import order_statistics
 from tnbayes.features.base import FeatureMap, LocalFeatureMap
 
-_DAMPING = 1e-3  # of the features' mean squared length: it bounds the stretch of directions that no row uses
+_DAMPING = 0.4  # imagined rows in every direction: they bound the stretch of those that the real rows barely use
 _LEVERAGE = 20  # the most that a row may have. Beyond it, an outlier's gradient can wreck the whole fit
 _SQUARED_LENGTH = 2  # of the new features, on average: whatever d is, a step then moves a factor about as far
 _SAMPLE = 2048  # evenly spaced quantiles
@@ -38,7 +38,7 @@ def whitened(source: FeatureMap, x: Array) -> FeatureMap:
     weights, identity = np.full(len(phi), 1 / len(phi)), np.eye(source.dim_)
     if np.allclose(gram := (phi.T * weights) @ phi, identity):
         return source
-    damping = _DAMPING * np.trace(gram) * identity
+    damping = _DAMPING / len(x) * np.trace(gram) * identity
     for _ in range(12):  # rows of high leverage count for more, until they have less
         matrix = np.linalg.inv(np.linalg.cholesky((phi.T * weights) @ phi + damping)).T
         leverages = ((phi @ matrix) ** 2).sum(axis=1)

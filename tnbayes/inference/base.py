@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -13,6 +13,9 @@ from tnbayes.backend.threads import Workers
 from tnbayes.checkpoint import Checkpoint, State
 from tnbayes.features import FeatureMap
 from tnbayes.fitting import History
+from tnbayes.likelihoods import Mixture
+
+NoiseChoice: TypeAlias = float | str | Mixture  # a known standard deviation; "auto", "constant", "varying" or "probit"
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class Problem:
     row_weights: np.ndarray  # (N,), positive, with mean 1
     maps: list[FeatureMap]  # fitted, one per column
     rank: int | None  # None leaves it to the inference
-    noise: float | str  # a known standard deviation, or "auto", "constant", "varying" or "probit"
+    noise: NoiseChoice
     dtype: np.dtype
     stream: Stream
     workers: Workers
@@ -50,7 +53,7 @@ class Fit(ABC):
     posterior: Any
     maps: list[FeatureMap]  # whose weights the posterior is over
     rank: int
-    noise_std: float
+    noise_scale: float  # for all but a `Mixture`, the standard deviation
     wild_rows: np.ndarray = np.zeros(0, np.intp)
     history: History
     state: State  # where the solver stopped

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from tnbayes.backend import Array, move, namespace, to_numpy
+from tnbayes.backend import Array, move, namespace, row_blocks, to_numpy
 from tnbayes.backend.arrays import order_statistics
 from tnbayes.backend.linalg import group_sums
 from tnbayes.backend.shards import marginal
@@ -51,7 +51,9 @@ def bin_sums(bins: Array, values: Array) -> Array:
 def multiplied(bins: Array, factors: Array, start: Any) -> Array:
     """`start` times each row's factor, out of (P, bins), in every column."""
     xp = namespace(bins)
-    product = xp.ones(bins.shape[1]) * start
-    for column, own in zip(bins, move(factors, xp), strict=True):
-        product *= own.take(column)
+    product, factors = xp.empty(bins.shape[1]), move(factors, xp)
+    product[...] = start
+    for rows in row_blocks(len(product), 8, xp):
+        for column, own in zip(bins[:, rows], factors, strict=True):
+            product[rows] *= own.take(column)
     return product

@@ -16,6 +16,7 @@ from tnbayes.kernels import form
 N_LEVELS = 24  # of smoothness
 _OFFSETS, _OFFSET_SPREAD = np.arange(-6, 7), 3.0  # of a component's level from its column's
 _LEVEL_STEPS = np.array([-4, -2, 0, 0, 2, 4, -1, 1])
+_MEMORY = -0.7  # the correlation of a factor's draw with its last value, about the conditional's mean
 _INTERCEPT_VARIANCE = 100.0
 _PINNED = 1e30  # the prior precision that keeps component 0 out of the factors' draws
 
@@ -126,6 +127,10 @@ class Chain:
 
         That step has the factor integrated out. Given the factor, they could barely move: most of its weights are
         draws from the prior, and so only confirm the values that they were drawn with.
+
+        Unless it has moved them, the draw is over-relaxed (Adler 1981): it tends to the far side of the conditional's
+        mean. That leaves the conditional as it is, and carries the chain further along the posterior's narrow ridges.
+        Without `adapt` it is plain: a start that has found nothing yet would only swing from side to side.
         """
         xp, priors, n_columns = self.design.xp, self.priors, len(self.shift)
         # Along the first axis are the present values and, in every other sweep on average, proposed ones.
@@ -143,7 +148,9 @@ class Chain:
         log_odds[1:] += move(random.standard_exponential(n_columns), xp)  # accepted if it then exceeds the present one
         levels = xp.concatenate([levels[:, :, :1] * 0, levels], axis=2)
         precision = xp.concatenate([xp.full((n, n_columns, 1), _PINNED), 1 / variance], axis=2)[..., None, None]
-        noise = move(random.standard_normal(self.shift.shape), xp)
+        memory = np.array([_MEMORY * adapt, 0])[:n]
+        noise = move(np.multiply.outer(np.sqrt(1 - memory**2), random.standard_normal(self.shift.shape)), xp)
+        memory = move(memory, xp)
         ones, choices = priors.mean * xp.ones(1 + self.rank), xp.zeros(n_columns, dtype=np.intp)
         for p, (dim, reach) in enumerate(zip(priors.dims, priors.reaches, strict=True)):
             self.network.set_factor(p, ones[p])
@@ -151,7 +158,8 @@ class Chain:
             prior = priors.precisions[p, levels[:, p], :dim, :reach] * precision[:, p]
             roots, halves, evidence = self._banded.factorise(band, right, prior)
             choices[p] = choice = (evidence + log_odds[:, p]).argmax()
-            self.shift[p, :dim] = self._banded.substitute(roots[choice], halves[choice] + noise[p, :dim])
+            white = noise[choice, p, :dim] + (1 - memory[choice]) * halves[choice]
+            self.shift[p, :dim] = memory[choice] * self.shift[p, :dim] + self._banded.substitute(roots[choice], white)
             self.network.set_factor(p, ones[p] + self.shift[p])
         chosen = choices, self._columns[:, 0]
         self.variance, self.column_scale, self.level = variance[chosen], column_scale[chosen], level[chosen]

@@ -30,6 +30,7 @@ class Design:
 
     A factor's equations look up every other column, so a sweep costs P^2 look-ups a row. In `n_groups` groups, the
     product of the other groups is kept for each row, and is looked up as one more column: the last of each group.
+    Within a group, the columns of order 1 come after the others.
     """
 
     def __init__(self, x: Array, maps: Sequence[FeatureMap], dtype: Any, n_groups: int = 1) -> None:
@@ -38,19 +39,22 @@ class Design:
         self.columns, self.groups, self.places, orders, ends = [], [], [], [], [0]
         for group, members in enumerate(np.array_split(np.arange(len(self.dims)), n_groups)):
             slot, t = (xp.zeros((len(x), len(members) + (n_groups > 1)), dtype=kind) for kind in (np.int32, dtype))
-            self.groups.append(Rows(slot, t, np.ones(slot.shape[1], np.intp)))
-            for place, p in enumerate(members.tolist()):
+            own_orders, free = np.ones(slot.shape[1], np.intp), list(range(len(members)))
+            for p in members.tolist():
                 if p < len(maps):
                     pieces = maps[p].pieces(x[:, p].astype(np.float64))
                 else:
                     pieces = Pieces(np.zeros(1, np.intp), np.ones((1, 1, 1)), xp.zeros(len(x), dtype=np.intp), 0.0)
                 n_intervals, order, _ = pieces.coefficients.shape
-                slot[:, place], t[:, place] = ends[-1] + order * pieces.interval, pieces.t
-                self.groups[-1].order[place] = order
+                place = free.pop(0 if order > 1 else -1)
+                slot[:, place], t[:, place], own_orders[place] = ends[-1] + order * pieces.interval, pieces.t, order
                 self.columns.append(Column.of(pieces, xp, dtype))
                 self.places.append((group, place))
                 orders.append(order)
                 ends.append(ends[-1] + n_intervals * order)
+            needed = max(1, int(np.sum(own_orders > 1)))
+            is_short = 2 * needed <= len(members) and form("normal_equations", xp).TAKES_SHORT_T
+            self.groups.append(Rows(slot, t[:, :needed].copy() if is_short else t, own_orders))
         self.slots = [slice(*pair) for pair in pairwise(ends)]
         self.kept = slice(ends[-1], ends[-1] + len(x) * (n_groups > 1))  # the slots of that product
         for rows in self.groups if n_groups > 1 else ():

@@ -12,13 +12,15 @@ from tnbayes.checkpoint import State, restore, restored, state_of, stored
 from tnbayes.inference.base import Problem
 from tnbayes.inference.bins import Bins
 from tnbayes.inference.chain import Chain
+from tnbayes.inference.mixture_noise import MixtureNoise
 from tnbayes.inference.noise import ConstantNoise, Noise, Targets
 from tnbayes.inference.probit import ProbitNoise
 from tnbayes.inference.sampler import Draw, Sampler
 from tnbayes.inference.varying_noise import VaryingNoise, wild_density
 from tnbayes.inference.wild import Target, Verdicts, judge_suspects
+from tnbayes.likelihoods import Mixture
 
-_GAIN = 0.88  # the rank doubles again only if the last doubling cut the mean absolute residual to this share
+_GAIN = 0.94  # the rank doubles again only if the last doubling cut the mean absolute residual to this share
 STAGES = 5  # of the warm-up
 _THREAD_WORK = 2e6  # multiply-adds
 _PROBE_ROWS = 256
@@ -145,6 +147,8 @@ class Ensemble:
         noise = self._problem.noise
         if varies:
             return VaryingNoise(rows, len(self._problem.maps), self.target.resolution)
+        if isinstance(noise, Mixture):
+            return MixtureNoise(rows, noise)
         if not isinstance(noise, str):
             return ConstantNoise(rows, noise**2, is_known=True)
         return ProbitNoise(rows) if noise == "probit" else ConstantNoise(rows)

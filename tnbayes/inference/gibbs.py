@@ -30,8 +30,8 @@ class Gibbs(Inference):
 
     Args:
         n_chains: None is four on tables of up to 25,000 values, and two on larger ones.
-        warm_up: the sweeps that are discarded, during which the rank adapts. It lengthens while the rank grows. As many
-            are then sampled, and that number doubles until the chains have converged.
+        warm_up: the sweeps that are discarded, during which the rank adapts. It lengthens while the rank grows. Half as
+            many are then sampled, and that number doubles until the chains have converged.
         max_iter: the most sweeps of a chain, warm-up included.
         tol: the chains have converged when the Monte Carlo error of the predicted mean is at most this share of the
             predictive standard deviation, in root mean square over 256 training rows.
@@ -73,7 +73,9 @@ class Gibbs(Inference):
             chains = Ensemble(problem, self._plan(problem, per_chain), n_chains, bar)
             chains.warm_up(warm_up // STAGES, max_iter // 2)
             if not chains.n_sampled:
-                chains.n_sampled, chains.thinning = warm_up, max(1, warm_up // per_chain)
+                wanted = max(warm_up // 2, STAGES, per_chain if self.n_draws else 0)
+                chains.n_sampled = min(wanted, max_iter - chains.n_warm_up)
+                chains.thinning = max(1, chains.n_sampled // per_chain)
             while True:
                 chains.advance()
                 traces = (diagnose_classes if is_probit else diagnose)(chains.samplers)

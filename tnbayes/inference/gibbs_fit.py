@@ -56,7 +56,7 @@ class GibbsFit(Fit):
                 self._noises[c] = self._noises[c].unbiased_by_bin(own, rows.counted, rows.bins)
         self._noises = [noise.scaled(target.scale) for noise in self._noises]
         self.rank = problem.rank or max(1, min(_material_rank(sampler) for sampler in samplers))
-        self.noise_std = math.sqrt(np.mean([noise.mean_variance for noise in self._noises]))
+        self.noise_scale = math.sqrt(np.mean([noise.mean_variance for noise in self._noises]))
         self._tilt = 0.0
         if problem.noise != "probit":
             bias, count = total(self._pooling_bias, x, max(1, len(x) // _BIAS_ROWS))
@@ -129,12 +129,11 @@ class GibbsFit(Fit):
     def _mean_residuals(self, x: Array, y: Array, centre: float) -> Array:
         """Of each chain's mean f, in the robust units of y: (chains, n)."""
         xp = namespace(y)
-        means = xp.empty((len(self._noises), len(y)))
+        residuals = xp.empty((len(self._noises), len(y)))
         for rows in row_blocks(len(y), self.row_size, xp):
-            means[:, rows] = (
-                self._values(move(x[rows], xp)).reshape(rows.stop - rows.start, len(means), -1).mean(axis=2).T
-            )
-        return y - (means - centre) / self._scale
+            f = self._values(move(x[rows], xp)).reshape(rows.stop - rows.start, len(residuals), -1)
+            residuals[:, rows] = y[rows] - (f.mean(axis=2).T - centre) / self._scale
+        return residuals
 
     def _functions(self, x: Array) -> tuple[Array, tuple[Array, ...]]:
         """The regression function, (n, chains, draws), with the noise's mean; and each chain's noise scale."""

@@ -43,6 +43,7 @@ class Noise(ABC):
     """
 
     STATE: ClassVar[tuple[str, ...]]
+    IS_ROBUST = False  # whether it can all but ignore a row
     response: Array
     row_precision: Array
 

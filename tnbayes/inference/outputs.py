@@ -11,7 +11,7 @@ from tnbayes.backend import Array, Stream, namespace, scipy_module, to_numpy
 from tnbayes.backend.shards import first_rows, gathered
 from tnbayes.checkpoint import State
 from tnbayes.fitting import History
-from tnbayes.inference.base import Fit, Problem
+from tnbayes.inference.base import Fit, NoiseChoice, Problem
 from tnbayes.inference.probit import LATENT_STD
 from tnbayes.inference.variational_fit import VariationalFit
 
@@ -39,7 +39,7 @@ class Blend(NamedTuple):
 def fit_each(
     run: Callable[[Problem], Any],
     problem: Problem,
-    targets: Sequence[Callable[[], tuple[Array, float | str]]],
+    targets: Sequence[Callable[[], tuple[Array, NoiseChoice]]],
     starts: Sequence[State] | None,
 ) -> tuple[list[Any], History]:
     """The fit of each target's `(y, noise)`, and the history of the one that went worst."""

@@ -41,14 +41,7 @@ class Sampler:
         return float(total(_squares, self.rows.counted, self.residual)) / len(self.residual)
 
     def sweep(self, keep: bool) -> None:
-        """At first the noise and the priors are held, or they would settle around a start that has found nothing."""
-        done, y, precision, dtype = self._done, self.noise.response, self.noise.row_precision, self.chain.design.dtype
-        if done < _HELD_PRIORS and isinstance(self.noise, VaryingNoise):
-            # To an untrained model every extreme target looks wild. So at first none does, and all are clipped.
-            variance = self.errors[-1] + 1e-12 if done >= _HELD_NOISE else FIRST_VARIANCE
-            y, precision = each(_clipped, y), each(operator.truediv, self.rows.counted, variance)
-        random = self._stream.at(step=done + 1).host()
-        self.chain.sweep(cast(y, dtype), cast(precision, dtype), random, adapt=done >= _HELD_PRIORS)
+        self._draw_function()
         self._observe()
         if keep:
             probe = self.chain.network.components(self._probe_rows)[:, : 1 + self.chain.rank]
@@ -75,10 +68,20 @@ class Sampler:
     def _done(self) -> int:
         return self.age + len(self.errors)
 
+    def _draw_function(self) -> None:
+        """At first the noise and the priors are held, or they would settle around a start that has found nothing."""
+        done, y, precision, dtype = self._done, self.noise.response, self.noise.row_precision, self.chain.design.dtype
+        if done < _HELD_PRIORS and self.noise.IS_ROBUST:
+            # To an untrained model every extreme target looks wild. So at first none does, and all are clipped.
+            variance = self.errors[-1] + 1e-12 if done >= _HELD_NOISE else FIRST_VARIANCE
+            y, precision = each(_clipped, y), each(operator.truediv, self.rows.counted, variance)
+        random = self._stream.at(step=done + 1).host()
+        self.chain.sweep(cast(y, dtype), cast(precision, dtype), random, adapt=done >= _HELD_PRIORS)
+
     def _observe(self) -> None:
         """The last step of a sweep, which sets all that is held for each row."""
         done, y, f = self._done, self.rows.y, self.chain.network.values()
-        is_clipped = done + 1 < _HELD_PRIORS and isinstance(self.noise, VaryingNoise)
+        is_clipped = done + 1 < _HELD_PRIORS and self.noise.IS_ROBUST
         self.residual = self.noise.residual(each(_clipped, y) if is_clipped else y, f)
         self.errors.append(total(_squares, self.rows.counted, self.residual) / len(y))
         self._earlier_noise = {name: getattr(self.noise, name) for name in self.noise.STATE}

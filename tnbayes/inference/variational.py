@@ -17,11 +17,12 @@ from tnbayes.inference.noise import LEAST_VARIANCE
 from tnbayes.inference.rollback import Rollback
 from tnbayes.inference.schedule import ROUND_STEPS, Schedule, rate_share
 from tnbayes.inference.variational_fit import VariationalFit
-from tnbayes.inference.variational_terms import GaussianTerm, ProbitTerm
+from tnbayes.inference.variational_terms import term_of
 from tnbayes.kernels.elbo import Parameters, make_steps
 from tnbayes.tensor import CPTensor
 
 _AUTO_RANK = 10
+_FIRST_VARIANCE = 1e-3  # of a weight, times the number of columns
 _FIRST_KL_WEIGHT = 0.01
 _FIRST_ERROR = 100.0  # far more than a start has
 
@@ -35,6 +36,7 @@ class _Variational(Inference):
         max_iter: int | None = None,
         tol: float = 0.005,
         prior_scale: float | None = None,
+        kl_weight: float = 1.0,
         gradient: str = "exact",
         whiten: bool = True,
     ) -> None:
@@ -43,12 +45,13 @@ class _Variational(Inference):
         self.max_iter = max_iter
         self.tol = tol
         self.prior_scale = prior_scale
+        self.kl_weight = kl_weight
         self.gradient = gradient
         self.whiten = whiten
 
     @abstractmethod
-    def _start(self, shape: tuple[int, int, int], spread: float, generator: np.random.Generator) -> Parameters:
-        """Parameters whose shift has standard deviation `spread`, and whose variances are `spread^2 / 10`."""
+    def _start(self, is_live: np.ndarray, rank: int, spread: float, generator: np.random.Generator) -> Parameters:
+        """Parameters whose shift has standard deviation `spread`. `is_live`, (P, d), marks the functions in use."""
 
     @abstractmethod
     def _posterior(self, q: Parameters, prior_mean: np.ndarray) -> TensorNormal | IndependentNormal:
@@ -73,24 +76,27 @@ class _Variational(Inference):
         is_sampled = checks.choice("gradient", self.gradient, ("exact", "sampled")) == "sampled"
         whiten = checks.flag("whiten", self.whiten) and not problem.start  # an earlier fit's maps are final
         prior_scale = None if self.prior_scale is None else checks.positive("prior_scale", self.prior_scale)
+        kl_share = checks.positive("kl_weight", self.kl_weight) / n_rows
         n_values = n_rows * n_columns * dim + n_columns * rank * (24 * dim + 8 * batch_size)
         work, n_bytes = math.prod(shape) * (2 * batch_size + 100), n_values * dtype.itemsize
         xp = select(work * (1 if is_sampled else ROUND_STEPS), problem.x, n_bytes=n_bytes)
         require_memory(n_bytes, xp, "This fit", "Lower the rank or the dim, or use float32.")
 
+        maps = [whitened(m, x) for m, x in zip(problem.maps, problem.x.T, strict=True)] if whiten else problem.maps
+        features, prior_mean = evaluate(maps, move(problem.x, xp), dtype), constant_weights(maps)
+        centre = move(prior_mean, xp, dtype)
         # Every factor starts near the constant 1, so that products of any number of them neither vanish nor explode.
-        start = self._start(shape, 0.1 / math.sqrt(n_columns), problem.stream.host())
-        start.weights[:] = (-1.0) ** np.arange(rank) / math.sqrt(rank)
+        spread = min(1, 0.1 * math.sqrt(_crowding(rank))) / math.sqrt(n_columns)
+        start = self._start(is_live := _live_functions(features), rank, spread, problem.stream.host())
+        start.weights[:] = (-1.0) ** np.arange(rank) / math.sqrt(rank * _crowding(rank))
         start.intercept[:] = -start.weights.sum()
         if problem.start and len(problem.start["flat"]) != len(start.flat):
             raise ValueError("warm_start needs the mean_rank of the earlier fit.")
         q = start.like(move((problem.start["flat"] if problem.start else start.flat).astype(dtype), xp))
-        maps = [whitened(m, x) for m, x in zip(problem.maps, problem.x.T, strict=True)] if whiten else problem.maps
-        features, prior_mean = evaluate(maps, move(problem.x, xp), dtype), constant_weights(maps)
-        centre = move(prior_mean, xp, dtype)
-        term = (ProbitTerm if problem.noise == "probit" else GaussianTerm)(problem, features, centre)
+        term = term_of(problem, features, centre)
         stream = problem.stream.at(purpose=2, step=schedule.n_tried) if is_sampled else None
         steps = make_steps(q, shape, batch_size, stream, problem.workers)
+        _slow_down(q.like(steps.slowness), is_live)
 
         prior_variance = xp.full(shape[:2], prior_scale**2 if prior_scale else 0.3 / n_columns)
         errors, rollback = list[float](), Rollback(q.flat, steps.moments)
@@ -110,7 +116,7 @@ class _Variational(Inference):
         with np.errstate(all="ignore"):  # a divergence is taken back
             for batches, rates in schedule.rounds(progress):
                 rollback.keep(prior_variance, term.variance)
-                kl_weight, precision = _FIRST_KL_WEIGHT ** (1 - schedule.warmth) / n_rows, 1 / prior_variance
+                kl_weight, precision = kl_share * _FIRST_KL_WEIGHT ** (1 - schedule.warmth), 1 / prior_variance
                 objective = term.objective(q, batches, precision.astype(dtype), kl_weight)
                 squares = steps(objective, batches, rates * (rate_share(n_columns) * rollback.rate_share))
                 learns = prior_scale is None and schedule.warmth == 1  # earlier, it would shrink around the start
@@ -122,14 +128,15 @@ class _Variational(Inference):
                     continue
                 term.learn(error)
                 errors.append(error)
-                schedule.scores.append(term.log_likelihood(error) - kl / n_rows)
+                schedule.scores.append(term.log_likelihood(error) - kl_share * kl)
 
         q = q.like(move(q.flat, np, np.float64))
         shift, variance = q.dense()
         return VariationalFit(
             posterior=self._posterior(q, prior_mean),
             maps=maps,
-            noise_std=math.sqrt(term.variance),
+            noise_scale=math.sqrt(term.variance),
+            noise_mixture=term.mixture,
             history=schedule.history("elbo", **{term.ERROR: np.array(errors)}),
             state=variances() | {"flat": q.flat},
             intercept=float(q.intercept[0]),
@@ -149,14 +156,17 @@ class MeanField(_Variational):
         tol: the fit has converged when the ELBO gains less than this, in nats per row, over a fifth of its steps.
             With 0, it runs for all of `max_iter`.
         prior_scale: the prior standard deviation of every weight. None learns one per column and basis function.
+        kl_weight: multiplies the KL term. Below 1, a model of high rank keeps more of its components and may predict
+            better, but its intervals can be far too narrow. Choose it on held-out rows.
         gradient: "exact", or the paper's one-sample estimate, "sampled", which is slower and noisier.
         whiten: hold the prior and the posterior, and take the steps, in a basis that is orthogonal on the training
             rows. Along that mode of the weights, the gradient is then the natural gradient. False is the paper's basis.
     """
 
-    def _start(self, shape: tuple[int, int, int], spread: float, generator: np.random.Generator) -> Parameters:
-        q = Parameters.zeros(shape, None, np.float64)
-        q.shift[...], q.log_variance[...] = generator.normal(0, spread, shape), math.log(spread**2 / 10)
+    def _start(self, is_live: np.ndarray, rank: int, spread: float, generator: np.random.Generator) -> Parameters:
+        q = Parameters.zeros((len(is_live), is_live.shape[1], rank), None, np.float64)
+        q.shift[...] = generator.normal(0, spread, q.shift.shape)
+        q.log_variance[...] = math.log(_FIRST_VARIANCE / len(is_live))
         return q
 
     def _posterior(self, q: Parameters, prior_mean: np.ndarray) -> IndependentNormal:
@@ -180,6 +190,7 @@ class Structured(_Variational):
         max_iter: int | None = None,
         tol: float = 0.005,
         prior_scale: float | None = None,
+        kl_weight: float = 1.0,
         gradient: str = "exact",
         whiten: bool = True,
     ) -> None:
@@ -190,17 +201,25 @@ class Structured(_Variational):
             max_iter=max_iter,
             tol=tol,
             prior_scale=prior_scale,
+            kl_weight=kl_weight,
             gradient=gradient,
             whiten=whiten,
         )
 
-    def _start(self, shape: tuple[int, int, int], spread: float, generator: np.random.Generator) -> Parameters:
-        mean_rank = checks.integer("mean_rank", self.mean_rank)
-        require_memory(40 * mean_rank * (shape[0] * shape[1] + 2 * shape[2]), np, "This fit", "Lower mean_rank.")
-        q = Parameters.zeros(shape, mean_rank, np.float64)
-        for factor in (q.column_factor, q.basis_factor, q.component_factor):
-            factor[...] = generator.normal(0, (spread / math.sqrt(mean_rank)) ** (1 / 3), factor.shape)
-        q.component_log_variance[...] = math.log(spread**2 / 10)
+    def _start(self, is_live: np.ndarray, rank: int, spread: float, generator: np.random.Generator) -> Parameters:
+        """Each term of the mean is one function of one column, so the first steps are those of a mean field.
+
+        Low degrees come first, and the constant last. Where columns outnumber the terms, several share one.
+        """
+        mean_rank, (n_columns, dim) = checks.integer("mean_rank", self.mean_rank), is_live.shape
+        require_memory(40 * mean_rank * (n_columns * dim + 2 * rank), np, "This fit", "Lower mean_rank.")
+        q = Parameters.zeros((n_columns, dim, rank), mean_rank, np.float64)
+        order = np.argsort((~is_live * dim + (np.arange(dim) - 1) % dim).ravel(), kind="stable")
+        columns, functions = np.divmod(order[: max(mean_rank, n_columns)], dim)
+        terms = np.arange(len(columns)) % mean_rank
+        q.column_factor[columns, terms] = q.basis_factor[functions, terms] = 1
+        q.component_factor[...] = generator.normal(0, spread, q.component_factor.shape)
+        q.component_log_variance[...] = math.log(_FIRST_VARIANCE / n_columns)
         return q
 
     def _posterior(self, q: Parameters, prior_mean: np.ndarray) -> TensorNormal:
@@ -209,6 +228,26 @@ class Structured(_Variational):
         shift = CPTensor((None, [q.basis_factor, q.component_factor.T, q.column_factor]))
         log_variances = (q.basis_log_variance, q.component_log_variance, q.column_log_variance)
         return TensorNormal(shift + prior, [np.exp(log_variance) for log_variance in log_variances])
+
+
+def _crowding(rank: int) -> float:
+    """A step of every component's weight moves f by the sum of them. Beyond rank 10, each must be this much smaller."""
+    return max(1, rank / 10)
+
+
+def _slow_down(slowness: Parameters, is_live: np.ndarray) -> None:
+    """The structured mean's shared factors also move all components at once. The more of the live functions they hold
+    from the start, the less they have to move.
+    """
+    crowding, held = _crowding(len(slowness.weights)), min(1, len(slowness.component_factor) / is_live.sum())
+    slowness.weights[...] = crowding - 1
+    slowness.column_factor[...] = slowness.basis_factor[...] = crowding**held - 1
+
+
+def _live_functions(features: Array) -> np.ndarray:
+    """Those that are not nearly 0 at the training rows, (P, d). A column of few values has few of them."""
+    sizes = to_numpy((features[:: max(1, len(features) // 2048)] ** 2).mean(axis=0))
+    return sizes > 0.03 * sizes.max(axis=1, keepdims=True)
 
 
 def _has_diverged(error: float, errors: list[float], problem: Problem, rows: np.ndarray) -> bool:

@@ -19,10 +19,11 @@ _READ_OUT_DRAWS = 4000
 
 @dataclass(eq=False)
 class VariationalFit(Fit):
-    """The predictive distribution is the Gaussian with the exact mean and variance."""
+    """The predictive distribution takes f as the Gaussian with its exact mean and variance, and adds the noise."""
 
     posterior: TensorNormal | IndependentNormal  # of the weights, (d, R, P)
-    noise_std: float
+    noise_scale: float
+    noise_mixture: np.ndarray  # (2, M): the weights and the stds of Gaussians, at scale 1
     history: History
     state: State
     maps: list[FeatureMap]
@@ -39,7 +40,9 @@ class VariationalFit(Fit):
         xp = namespace(x)
         parts = (move(part, xp) for part in (self.mean, self.variance, self.weights))
         mean, variance = function_moments(evaluate(self.maps, x, np.float64), *parts)
-        return xp.ones((len(x), 1)), self.intercept + mean[:, None], xp.sqrt(variance + self.noise_std**2)[:, None]
+        (weights, stds), ones = move(self.noise_mixture, xp), xp.ones((len(x), self.noise_mixture.shape[1]))
+        spreads = xp.sqrt(variance[:, None] + (self.noise_scale * stds) ** 2)
+        return ones * weights, ones * (self.intercept + mean[:, None]), spreads
 
     def sample(self, x: Array, stream: Stream, out: Array) -> None:
         xp = namespace(x)

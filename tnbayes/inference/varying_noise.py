@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from tnbayes.backend import Array, Stream, move, namespace, row_blocks, scipy_module
+from tnbayes.backend import Array, Stream, move, namespace, scipy_module
 from tnbayes.backend.linalg import group_sums
 from tnbayes.backend.shards import each, first_rows, total
 from tnbayes.inference.bins import N_BINS, bin_sums, multiplied
+from tnbayes.inference.mixture_noise import draw_labels
 from tnbayes.inference.noise import CONCENTRATION, FIRST_VARIANCE, LEAST_VARIANCE, RATE, Noise, Targets, gamma_quantile
 from tnbayes.inference.noise_shape import NoiseShape
 
@@ -36,9 +37,10 @@ class VaryingNoise(Noise):
     """
 
     STATE = "base", "factors", "tail", "wild_share", "tame_square"
+    IS_ROBUST = True
 
     def __init__(self, rows: Targets, n_columns: int, resolution: float) -> None:
-        xp, self._rounding = namespace(rows.y), resolution**2 / 12
+        xp, self._rounding = namespace(rows.y), (resolution / 16) ** 2
         self._scales, self._tails, self._stiffness = (move(a, xp) for a in (TAIL_SCALES, _TAIL_WEIGHTS, _STIFFNESS))
         self._label_weights = move(np.r_[TAIL_SCALES**-2, 0], xp)
         self.factors, self.base = xp.ones((n_columns, N_BINS)), 1 / FIRST_VARIANCE
@@ -50,12 +52,12 @@ class VaryingNoise(Noise):
     def update(self, rows: Targets, f: Array, residual: Array, stream: Stream) -> None:
         xp, random, n_rows = namespace(residual), stream.at(purpose=8).host(), len(residual)
         # Where targets are rounded or tied, a residual of exactly 0 is no evidence of noise of exactly 0.
-        floor = xp.minimum(self._rounding, 0.25 * self.tame_square)
+        floor = xp.minimum(self._rounding, 0.01 * self.tame_square)
         precision = self.precision(rows)
         squares = each(_standard_squares, residual, precision, floor)
         odds = self.tail / self._scales * (1 - self.wild_share), self._scales, self.wild_share
         self.labels = each(_draw_labels, squares, precision, rows.wild_density, *odds, stream, first_rows(squares))
-        weights = each(_at_labels, self._label_weights, self.labels)
+        squares = each(_times_labels, squares, self._label_weights, self.labels)
         counts, tame_squares, halves = total(_count_labels, self.labels, residual, rows.bins)
         self.tame_square = tame_squares / n_rows
 
@@ -63,8 +65,10 @@ class VaryingNoise(Noise):
         self.tail = self._tails[log_odds.argmax()]
         wild, tame = (gamma_quantile(a, random.random(), xp) for a in (1 + counts[-1], _WILD_ODDS + counts[:-1].sum()))
         self.wild_share = wild / (wild + tame)
-        self._draw_factors(rows.bins, each(operator.mul, weights, squares), halves, random)
-        self.row_precision = each(_product, rows.weights, weights, self.precision(rows))
+        self._draw_factors(rows.bins, squares, halves, random)
+        del squares, precision  # on a large table, they would raise the peak of memory
+        precision = each(operator.mul, rows.weights, self.precision(rows))
+        self.row_precision = each(_times_labels, precision, self._label_weights, self.labels)
 
     def precision(self, rows: Targets) -> Array:
         """At each row, before its label and its weight count."""
@@ -142,19 +146,14 @@ def _draw_labels(
     stream: Stream,
     first: int,
 ) -> Array:
-    xp, labels = namespace(squares), _no_labels(squares)
-    running, slopes = xp.tri(WILD) * move(heights, xp), -0.5 / move(scales, xp)[:, None] ** 2
-    for rows in row_blocks(len(squares), 4 * WILD, xp):
-        below = running @ xp.exp(slopes * squares[rows])
-        below[-1] += 1e-300  # a row that cannot be wild needs a label, however far out it lies
-        wild = wild_share * density[rows] / xp.sqrt(precision[rows])
-        threshold = stream.uniform((len(wild),), xp, start=first + rows.start) * (below[-1] + wild)
-        labels[rows] = (below <= threshold).sum(axis=0)
-    return labels
+    def wild(rows: slice) -> Array:
+        return wild_share * density[rows] / namespace(squares).sqrt(precision[rows])
+
+    return draw_labels(squares, heights, scales, stream, first, wild)
 
 
-def _at_labels(values: Array, labels: Array) -> Array:
-    return move(values, namespace(labels)).take(labels)
+def _times_labels(values: Array, factors: Array, labels: Array) -> Array:
+    return multiplied(labels[None], factors[None], values)
 
 
 def _count_labels(labels: Array, residual: Array, bins: Array) -> tuple[Array, Array, Array]:
@@ -167,11 +166,7 @@ def _sums_by_bin(values: Array, bins: Array, p: int) -> Array:
 
 
 def _rescaled(values: Array, bins: Array, p: int, factors: Array) -> Array:
-    return values * move(factors, namespace(values)).take(bins[p])
-
-
-def _product(first: Array, second: Array, third: Array) -> Array:
-    return first * second * third
+    return _times_labels(values, factors, bins[p])
 
 
 def _label_sums(labels: Array, counted: Array, residual: Array, precision: Array) -> Array:

@@ -36,6 +36,8 @@ CLASSES = {
     "Spline": "features.spline.Spline",
     "Whitened": "features.whitened.Whitened",
     "WithMissing": "features.missing.WithMissing",
+    "Laplace": "likelihoods.Laplace",
+    "StudentT": "likelihoods.StudentT",
     "CPFit": "decomposition.results.CPFit",
     "CPTensor": "tensor.cp.CPTensor",
     "RankSelection": "decomposition.selection.RankSelection",
@@ -49,7 +51,7 @@ CLASSES = {
 CONSTRUCTED = {"Bins", "Candidates", "TensorNormal", "Whitened"}
 
 _NAMES = {f"tnbayes.{place}": name for name, place in CLASSES.items()}
-_EXTENSIBLE = "features.base.FeatureMap", "inference.base.Inference", "models.base.Model"
+_EXTENSIBLE = "features.base.FeatureMap", "inference.base.Inference", "likelihoods.Likelihood", "models.base.Model"
 
 
 def name_of(cls: type) -> str | None:
@@ -70,7 +72,9 @@ def users_classes(classes: Iterable[type]) -> dict[str, type]:
     """By the name that a file has for each: without the module, so that a class may move out of a notebook."""
     listed = list(classes) if isinstance(classes, Iterable) else [classes]
     if not all(map(is_users, listed)):
-        raise TypeError(f"classes must list subclasses of your own of FeatureMap or an estimator, got {classes!r}.")
+        raise TypeError(
+            f"classes must list subclasses of your own of FeatureMap, Likelihood or an estimator, got {classes!r}."
+        )
     if len(by_name := {cls.__name__: cls for cls in listed}) < len(set(listed)):
         raise ValueError(f"A file cannot tell apart classes of one name. Rename one of {set(listed)}.")
     return by_name

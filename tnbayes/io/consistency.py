@@ -60,6 +60,7 @@ def _check_fit(fit: Any) -> list[Any]:
     elif isinstance(fit, VariationalFit):
         weights, factors, draws = fit.weights, fit.mean, ()
         _shaped("variances", factors.shape, fit.variance)
+        _shaped("noise", (2, fit.noise_mixture.shape[-1]), fit.noise_mixture)
         _require(fit.posterior.shape == (*factors.shape[1:], len(factors)), "posterior")
     else:
         _require(isinstance(fit, PointFit | SharedFit), "fits")

@@ -11,9 +11,18 @@ from types import ModuleType
 
 import numpy as np
 
+from tnbayes.backend import Array, namespace
+
+_array_form = cache(import_module)
+
 
 @cache
 def form(name: str, xp: ModuleType) -> ModuleType:
     """The fastest form of a kernel module for a device. All forms have the same functions."""
     fused = f"{__name__}.{'cpu' if xp is np else 'gpu'}.{name}"
     return import_module(fused if find_spec(fused) else f"{__name__}.{name}")
+
+
+def form_for(name: str, array: Array) -> ModuleType:
+    """`form` for the array's device. Complex numbers take the array form on either device."""
+    return _array_form(f"{__name__}.{name}") if array.dtype.kind == "c" else form(name, namespace(array))

@@ -137,15 +137,16 @@ class ArraySteps:
     """Adam steps that update `q` in place. With a `stream`, the gradient is sampled.
 
     Attributes:
-        moments: all the state that the steps have: Adam's two moments, and the added gradient.
-        added_gradient: laid out like `q.flat`. A caller may write the gradient of a further penalty there.
+        moments: all the state that the steps have: Adam's two moments, and the next two, laid out like `q.flat`.
+        added_gradient: a caller may write the gradient of a further penalty there.
+        slowness: a parameter's learning rate is divided by 1 plus this.
     """
 
     def __init__(self, q: Parameters, stream: Stream | None = None) -> None:
         self._xp, self._q, self._stream = namespace(q.flat), q, stream
         self._gradient = q.like(self._xp.zeros_like(q.flat))
-        self.moments = self._xp.zeros((3, len(q.flat)), dtype=q.flat.dtype)
-        self.added_gradient = self.moments[2]
+        self.moments = self._xp.zeros((4, len(q.flat)), dtype=q.flat.dtype)
+        self.added_gradient, self.slowness = self.moments[2], self.moments[3]
 
     def __call__(self, objective: Objective, batches: np.ndarray, rates: np.ndarray) -> Array:
         """One step for each row of `batches`. Returns the sum of their squared errors, without synchronising."""
@@ -156,8 +157,8 @@ class ArraySteps:
                 noise = self._stream.normal(shape, self._xp, dtype=q.flat.dtype)
                 self._stream = self._stream.at(step=self._stream.step + 1)
             error += gradient(q, objective, rows, self._gradient, noise)
-            total = self._gradient.flat + self.added_gradient
-            q.flat[...], self.moments[0], self.moments[1] = adam(q.flat, total, self.moments[0], self.moments[1], rate)
+            total, own = self._gradient.flat + self.added_gradient, rate / (1 + self.slowness)
+            q.flat[...], self.moments[0], self.moments[1] = adam(q.flat, total, self.moments[0], self.moments[1], own)
         return error
 
 

@@ -16,6 +16,7 @@ import numpy as np
 from tnbayes.backend import Array, move, namespace, row_blocks, to_numpy
 
 GAINS_FROM_GROUPS = True  # whether `multiply_up` is quick enough to save time on a wide table
+TAKES_SHORT_T = True  # whether `Rows.t` may end before the columns of order 1, which do not depend on it
 
 
 class Pieces(NamedTuple):
@@ -34,7 +35,7 @@ class Rows(NamedTuple):
     """Where each row lies in each column. All columns' tables are stacked in one array, of shape (slots, R)."""
 
     slot: Array  # (N, P): the table row that holds t^0 of the row's interval; higher powers follow it
-    t: Array  # (N, P)
+    t: Array  # (N, P), or see `TAKES_SHORT_T`
     order: np.ndarray  # (P,), on the host
 
 
@@ -98,7 +99,7 @@ def normal_equations(
         index = column.rows[xp.minimum(position, end - 1)]
         z, w = components(rows, tables, index, others), weights[index] * (position < end)
         residual = y[index] - (z * components(rows, tables, index, [p])).sum(axis=2)
-        powers = xp.stack([w * rows.t[index, p] ** m for m in range(2 * order - 1)], axis=1)
+        powers = xp.stack([w, *(w * rows.t[index, p] ** m for m in range(1, 2 * order - 1))], axis=1)
         moments = (powers[..., None] * z[:, None]).transpose(0, 1, 3, 2) @ z[:, None]
 
         # The tiles' polynomials, spread over all d functions and padded so that the band can be read off.

@@ -18,7 +18,7 @@ from tnbayes.backend.threads import Workers
 from tnbayes.checkpoint import Checkpoint, fixed_seed
 from tnbayes.features import Categorical, FeatureMap, QuantizedFourier
 from tnbayes.fitting import History
-from tnbayes.inference.base import Problem
+from tnbayes.inference.base import NoiseChoice, Problem
 from tnbayes.inference.outputs import fit_each
 from tnbayes.models.columns import learn
 from tnbayes.models.explained import Explained
@@ -85,7 +85,7 @@ class Model(Explained):
         """Put numbers in the place of the source's y."""
 
     @abstractmethod
-    def _targets(self, rows: Rows, y: Any, is_warm: bool) -> list[Callable[[], tuple[Any, float | str]]]:
+    def _targets(self, rows: Rows, y: Any, is_warm: bool) -> list[Callable[[], tuple[Any, NoiseChoice]]]:
         """For each output, what gives the solver's y and noise. Sets the outputs' units, unless `is_warm`."""
 
     def _forget(self) -> None:

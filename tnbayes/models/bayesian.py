@@ -111,7 +111,7 @@ class BayesianRegressor(Bayesian, Regressor):
     def _present_posterior(self, rows: Rows) -> None:
         fits = self._fits
         self.posterior_, self.rank_ = self._each(fit.posterior for fit in fits), max(fit.rank for fit in fits)
-        self.noise_ = self._each((self._scales * [fit.noise_std for fit in fits]).tolist(), np.array)
+        self.noise_ = self._each((self._scales * [fit.noise_scale for fit in fits]).tolist(), np.array)
         self.wild_rows_ = self._each(rows.in_table(fit.wild_rows) for fit in fits)
         self._gap_variances = [
             gap_variances(self._columns, fit, rows.x, self._standardised(rows, k)) for k, fit in enumerate(fits)

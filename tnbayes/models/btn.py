@@ -1,6 +1,7 @@
 """Regression and classification with a Bayesian tensor network."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,9 +12,12 @@ from tnbayes.archive import FilePath
 from tnbayes.backend import Seed
 from tnbayes.features import FeatureMap
 from tnbayes.inference import Gibbs, Inference, MeanField, Structured
+from tnbayes.inference.base import NoiseChoice
+from tnbayes.likelihoods import Likelihood
 from tnbayes.models.base import Job
 from tnbayes.models.bayesian import Bayesian, BayesianRegressor
 from tnbayes.models.classifier import Classifier, ClassWeight
+from tnbayes.models.rows import Rows
 from tnbayes.models.table import column_index
 
 _INFERENCES = {"gibbs": Gibbs, "structured": Structured, "mean_field": MeanField}
@@ -87,7 +91,8 @@ class BTNRegressor(_BTN, BayesianRegressor):
         inference: "gibbs", "structured" or "mean_field", or an object from `tnbayes.inference`.
         noise: "constant" is Gaussian noise of a learned size, and a number is its known standard deviation. "varying"
             depends on the inputs, may be skewed and heavy-tailed, and ignores wild targets. "auto" pools chains of
-            those two kinds; for the variational inferences it is "constant".
+            those two kinds; for the variational inferences it is "constant". An object from `tnbayes.likelihoods`,
+            such as `StudentT(4)`, gives noise of that shape.
         warm_start: whether `fit` goes on from where the last one stopped, on the same rows or on others. The encoding,
             the features and the units stay those of the first fit.
         dtype: the precision of the fit, "float64" or "float32". Results are float64.
@@ -99,7 +104,8 @@ class BTNRegressor(_BTN, BayesianRegressor):
         posterior_: the weights' distribution, for the standardised target: `Draws` from Gibbs sampling, a
             `TensorNormal` of shape (d, R, P) from `Structured`, an `IndependentNormal` from `MeanField`.
         rank_: the rank. Where it was adapted, the number of components that hold over 1% of the target's variance.
-        noise_: the noise's standard deviation, in root mean square over the training rows.
+        noise_: the noise's standard deviation, in root mean square over the training rows. If `noise` is a likelihood,
+            a copy of it with the fitted `scale`.
         wild_rows_: the positions of the training rows whose targets were set aside as errors.
         features_: the fitted feature map of each column. The variational inferences whiten it, and keep it as `source`.
         history_: the `History` of the fit.
@@ -113,7 +119,7 @@ class BTNRegressor(_BTN, BayesianRegressor):
         rank: int | str = "auto",
         features: FeatureMap | Mapping[Any, FeatureMap] | str = "auto",
         inference: Inference | str = "gibbs",
-        noise: float | str = "auto",
+        noise: float | str | Likelihood = "auto",
         *,
         warm_start: bool = False,
         dtype: Any = "float64",
@@ -144,10 +150,20 @@ class BTNRegressor(_BTN, BayesianRegressor):
         self._warn_if_unconverged()
         return self
 
-    def _noise(self) -> float | str:
+    def _noise(self) -> NoiseChoice:
+        if isinstance(self.noise, Likelihood):
+            return self.noise._mixture()
         if isinstance(self.noise, str):
             return checks.choice("noise", self.noise, ("auto", "constant", "varying"))
-        return checks.positive("noise", self.noise)
+        return checks.positive("noise, if not a name or a Likelihood,", self.noise)
+
+    def _present_posterior(self, rows: Rows) -> None:
+        super()._present_posterior(rows)
+        if isinstance(self.noise, Likelihood):
+            fitted = [copy(self.noise) for _ in self._fits]
+            for likelihood, scale in zip(fitted, np.ravel(self.noise_).tolist(), strict=True):
+                likelihood.scale = scale
+            self.noise_ = self._each(fitted)
 
     def _fixed_settings(self) -> dict[str, str]:
         return super()._fixed_settings() | {"noise": str(self.noise)}

@@ -14,6 +14,7 @@ from tnbayes import checks
 from tnbayes.backend import Array, move, namespace, to_numpy
 from tnbayes.backend.arrays import is_dask
 from tnbayes.backend.shards import each, gathered, total
+from tnbayes.inference.base import NoiseChoice
 from tnbayes.inference.outputs import best_blend, probabilities
 from tnbayes.inference.probit import LATENT_STD
 from tnbayes.models.bayesian import Bayesian
@@ -62,7 +63,7 @@ class Classifier(ClassifierMixin, Bayesian):
         if self.class_weight is not None:
             source.weigh(each(operator.getitem, self._class_weights(source), source.y))
 
-    def _targets(self, rows: Rows, y: Any, is_warm: bool) -> list[Callable[[], tuple[Any, float | str]]]:
+    def _targets(self, rows: Rows, y: Any, is_warm: bool) -> list[Callable[[], tuple[Any, NoiseChoice]]]:
         if len(present := np.unique(gathered(np.unique, rows.y))) == 1 and not is_warm:
             raise ValueError(f"y holds only one class, {self.classes_.tolist()[present[0]]!r}. Two are needed.")
         self._has_outputs = len(self.classes_) > 2

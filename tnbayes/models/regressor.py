@@ -13,11 +13,16 @@ from sklearn.metrics import r2_score
 from tnbayes.backend import Array, namespace
 from tnbayes.backend.shards import each, gathered, marginal
 from tnbayes.features.base import centre_and_scale
+from tnbayes.inference.base import NoiseChoice
+from tnbayes.inference.wild import Target
+from tnbayes.likelihoods import Mixture
 from tnbayes.models.base import Model
 from tnbayes.models.lazy import scored
 from tnbayes.models.rows import Rows, Source
 from tnbayes.models.table import check_numbers
 from tnbayes.tensor import CPTensor
+
+_FARTHEST = 1e6  # robust standard deviations. Under heavy tails, a target this far out has no more say than one beyond
 
 
 class Regressor(MultiOutputMixin, RegressorMixin, Model):
@@ -28,15 +33,16 @@ class Regressor(MultiOutputMixin, RegressorMixin, Model):
         """R^2. Of Dask collections, the targets and predictions are fetched."""
         return r2_score(**scored(self, X, y, sample_weight))
 
-    def _noise(self) -> float | str:
+    def _noise(self) -> NoiseChoice:
         """As in `Problem`, but in the target's units."""
         return "constant"
 
     def _read_target(self, source: Source, is_warm: bool) -> None:
         source.y = source.checked(check_numbers, "y", source.y, source.n_rows)
 
-    def _targets(self, rows: Rows, y: Any, is_warm: bool) -> list[Callable[[], tuple[Any, float | str]]]:
+    def _targets(self, rows: Rows, y: Any, is_warm: bool) -> list[Callable[[], tuple[Any, NoiseChoice]]]:
         noise, shape = self._noise(), gathered(operator.getitem, rows.y, slice(0)).shape[1:]
+        is_robust, known = isinstance(noise, Mixture), noise.scale if isinstance(noise, Mixture) else noise
         is_named = getattr(y, "name", None) and not hasattr(y, "chunks")  # a Dask array's name is that of its tasks
         names = list(getattr(y, "columns", [y.name] if is_named else []))
         if is_warm:
@@ -47,14 +53,19 @@ class Regressor(MultiOutputMixin, RegressorMixin, Model):
                 raise ValueError("The last fit's target was constant, so that cannot go on. Set warm_start=False.")
         else:
             self._target_names, self._has_outputs = names, bool(shape)
-            units = [centre_and_scale(marginal(each(_column, rows.y, k))) for k in range(math.prod(shape))]
+            units = [_units(marginal(each(_column, rows.y, k)), is_robust) for k in range(math.prod(shape))]
             self._offsets, spreads = np.array(units).T.copy()
             # Of a constant target, what is left of f must not show in the predictions.
-            least = np.spacing(np.abs(self._offsets) + (self._offsets == 0)) if isinstance(noise, str) else noise
+            least = np.spacing(np.abs(self._offsets) + (self._offsets == 0)) if isinstance(known, str | None) else known
             self._scales, self._is_constant = np.where(spreads == math.inf, least, spreads), spreads == math.inf
 
-        def target(k: int) -> tuple[Any, float | str]:
-            return self._standardised(rows, k), noise if isinstance(noise, str) else float(noise / self._scales[k])
+        def target(k: int) -> tuple[Any, NoiseChoice]:
+            y, scale = self._standardised(rows, k), float(self._scales[k])
+            if isinstance(noise, Mixture):
+                return each(np.clip, y, -_FARTHEST, _FARTHEST), noise._replace(
+                    scale=noise.scale and noise.scale / scale
+                )
+            return y, noise if isinstance(noise, str) else noise / scale
 
         return [partial(target, k) for k in range(len(self._offsets))]
 
@@ -76,6 +87,12 @@ class Regressor(MultiOutputMixin, RegressorMixin, Model):
             return self._in_units(namespace(x).stack([fit.values(x) for fit in self._fits], axis=1))
 
         return self._shaped(self._averaged(values, X))
+
+
+def _units(y: np.ndarray, is_robust: bool) -> tuple[float, float]:
+    centre, scale = centre_and_scale(y)
+    robust = Target.of((y - centre) / scale) if is_robust else Target()
+    return centre + scale * robust.centre if robust.centre else centre, scale * robust.scale
 
 
 def _column(y: np.ndarray, k: int, offset: float = 0.0, scale: float = 1.0) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 
 from tnbayes.backend import Array, namespace
 from tnbayes.backend.threads import Workers
-from tnbayes.kernels.dispatch import form_for
+from tnbayes.kernels import form_for
 from tnbayes.kernels.sparse import Slices, segment_sums
 
 

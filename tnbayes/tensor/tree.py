@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tnbayes.backend import Array, namespace, require_memory
 from tnbayes.backend.threads import Workers
-from tnbayes.kernels.dispatch import form_for
+from tnbayes.kernels import form_for
 
 # The planner's costs, in multiply-adds.
 _READ = 12  # reading an entry of the tensor

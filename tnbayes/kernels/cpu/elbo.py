@@ -95,8 +95,8 @@ class FusedSteps:
         self._space = _Space(*(aligned_zeros(shape, dtype) for shape in shapes))
         self._q, self._gradient, self._workers = q, q.like(np.zeros_like(q.flat)), workers
         self._burst = max(1, _BURST_WORK // max(1, work))
-        self.moments = aligned_zeros((3, padded(len(q.flat), dtype)), dtype)
-        self.added_gradient = self.moments[2, : len(q.flat)]
+        self.moments = aligned_zeros((4, padded(len(q.flat), dtype)), dtype)
+        self.added_gradient, self.slowness = self.moments[2:, : len(q.flat)]
 
     def __call__(self, objective: Objective, batches: np.ndarray, rates: np.ndarray) -> float:
         q, out, space, threads = self._q, self._gradient, self._space, range(len(self._space.sums))
@@ -294,8 +294,8 @@ def _finish(q: Parameters, objective: Objective, space: _Space, out: Parameters,
     if len(q.component_factor):
         _shared_gradients(q, objective, space, out)
     for i in range(0, len(q.flat), lanes_of(q.flat)):
-        gradient = load_part(out.flat, i) + load(moments, (2, i))
-        value, first, second = adam(load_part(q.flat, i), gradient, load(moments, (0, i)), load(moments, (1, i)), rate)
+        gradient, own = load_part(out.flat, i) + load(moments, (2, i)), rate / (1 + load(moments, (3, i)))
+        value, first, second = adam(load_part(q.flat, i), gradient, load(moments, (0, i)), load(moments, (1, i)), own)
         store_part(q.flat, i, value)
         store(moments, (0, i), first)
         store(moments, (1, i), second)

@@ -24,7 +24,7 @@ from tnbayes.kernels.normal_equations import Column, Rows
 _BLOCK = 48  # rows at a time: their z should stay in the first-level cache
 _MOMENT_BYTES = 2**17  # of moments that wait to be added to the band
 
-GAINS_FROM_GROUPS = True
+GAINS_FROM_GROUPS = TAKES_SHORT_T = True
 row_padding = lane_count
 
 
@@ -128,7 +128,7 @@ def _fetch(slot: Array, t: Array, tables: Array, y: Array, weights: Array, row: 
     last = slot.shape[1] - 1
     for p in range(0, last + 8, 8):
         prefetch(slot, (row, min(p, last)))
-        prefetch(t, (row, min(p, last)))
+        prefetch(t, (row, min(p, t.shape[1] - 1)))
     if slot[0, last] != slot[len(slot) - 1, last]:  # the last column has a slot for each row
         for r in range(0, tables.shape[1], 8):
             prefetch(tables, (slot[0, last] + row, r))
@@ -176,6 +176,7 @@ def _normal_equations(
     """
     rank, lanes, n_moments, piled = tables.shape[1], lanes_of(tables), 2 * orders[p] - 1, np.intp(0)
     z, scaled, positions, row_weights, zero = block[0], block[1], numbers[0], numbers[1], full(tables, 0)
+    own = min(p, t.shape[1] - 1)
     for i in range(0, band.size, lanes):
         store(band, (0, 0, 0, i), zero)
     for i in range(0, right.size, lanes):
@@ -189,7 +190,7 @@ def _normal_equations(
             for n in range(len(index)):
                 _fetch(slot, t, tables, y, weights, rows[min(offset + n + _BLOCK, len(rows) - 1)])
                 row = index[n]
-                positions[n], row_weights[n], residuals[n] = t[row, p], weights[row], y[row] - residuals[n]
+                positions[n], row_weights[n], residuals[n] = t[row, own], weights[row], y[row] - residuals[n]
             for m in range(n_moments):
                 _scale(scaled if m else z, positions if m else row_weights, residuals, scaled, moments[m, rank], later)
                 for r in range(0, rank, lanes):  # the upper triangle only

@@ -12,7 +12,8 @@ struct Optimiser {
 
     __device__ void apply(int i, T gradient) const {
         T *first = moments + i, *second = first + Count;
-        adam(old[i], gradient + second[Count], *first, *second, rate, flat[i], *first, *second);
+        const T own = rate / (1 + second[2 * Size(Count)]);
+        adam(old[i], gradient + second[Count], *first, *second, own, flat[i], *first, *second);
     }
 };
 

@@ -30,8 +30,8 @@ class FusedSteps:
     def __init__(self, q: Parameters, shape: tuple[int, int, int], batch_size: int, workers: Workers) -> None:
         xp, (p, d, r), b, m = namespace(q.flat), shape, batch_size, len(q.component_factor)
         planes, empty = p if m else 2 * p, partial(xp.empty, dtype=q.flat.dtype)
-        self._q, self._old, self.moments = q, empty(len(q.flat)), xp.zeros((3, len(q.flat)), dtype=q.flat.dtype)
-        self.added_gradient = self.moments[2]
+        self._q, self._old, self.moments = q, empty(len(q.flat)), xp.zeros((4, len(q.flat)), dtype=q.flat.dtype)
+        self.added_gradient, self.slowness = self.moments[2], self.moments[3]
         self._design, self._rows = empty((planes, d, b)), empty((2 * p + 2) * b + 1)
         self._dense = self._shift = empty(p * d * (m + 1) + r if m else (planes, d, r))
         self._d_u, self._d_rows, self._totals = empty((p, b)), empty(p * d), empty((min(b, _ROW_BLOCKS), 2 * r + 2))

@@ -12,7 +12,7 @@ from tnbayes.kernels.normal_equations import Column, Rows, empty, multiply_up
 
 __all__ = ["empty", "multiply_up", "normal_equations", "row_padding", "tabulate", "values"]
 
-GAINS_FROM_GROUPS = False
+GAINS_FROM_GROUPS = TAKES_SHORT_T = False
 
 _BATCH_BYTES = 2**29  # of records
 _CELLS = 1536  # that a block holds in shared memory: its rows times the columns, or times the threads of a row

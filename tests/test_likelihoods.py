@@ -15,8 +15,8 @@ inferences = pytest.mark.parametrize("inference", ["gibbs", "structured"])
 
 
 class Like(Likelihood):
-    def __init__(self, name="logistic", *, scale=None):
-        self.name, self.scale = name, scale
+    def __init__(self, name="logistic"):
+        self.name = name
 
     def logpdf(self, z):
         return getattr(stats, self.name).logpdf(z)
@@ -54,6 +54,14 @@ def test_a_wild_target_has_no_say(inference, likelihood):
     assert rmse(fit(y, likelihood, inference).predict(X[500:]), F[500:]) < 0.1
 
 
+def test_fill_values_spoil_neither_the_rank_nor_the_intervals_at_gaps():
+    x, y = np.where((np.arange(600)[:, None] < 60) & [True, False, False], np.nan, X[:600]), F[:600] + 0.1 * NOISE[:600]
+    y[:5] = 9999
+    model = tb.BTNRegressor(noise=StudentT(), random_state=0).fit(x, y)
+    assert model.rank_ > 1
+    assert np.ptp(model.predict_interval(x[:60]), axis=0).max() < 5
+
+
 def test_a_given_scale_is_kept_for_each_target():
     model = fit(np.c_[F, 5 * F][:200], Laplace(scale=0.3))
     assert [own.scale for own in model.noise_] == pytest.approx([0.3, 0.3])
@@ -73,7 +81,7 @@ def test_your_own_is_saved(tmp_path):
     model = fit(F[:100] + NOISE[:100], Like())
     tb.save(model, tmp_path / "model")
     loaded = tb.load(tmp_path / "model", classes=[Like])
-    assert loaded.noise_.get_params() == model.noise_.get_params()
+    assert vars(loaded.noise_) == vars(model.noise_)
     assert np.array_equal(loaded.predict_interval(X[:5]), model.predict_interval(X[:5]))
 
 

@@ -35,6 +35,8 @@ class Likelihood(BaseEstimator):
         scale: in the target's units. None learns it.
     """
 
+    scale: float | None = None
+
     def __init__(self, *, scale: float | None = None) -> None:
         self.scale = scale
 
@@ -56,8 +58,8 @@ class Likelihood(BaseEstimator):
                 weights = np.maximum(weights * (gaussians @ (masses / (weights @ gaussians + 1e-300))), 1e-100)
         if not np.abs(sides - weights @ gaussians / 2).sum() / 2 <= _MISFIT:
             raise ValueError(
-                f"{type(self).__name__}.logpdf must be symmetric about 0, of about unit width, and have tails no "
-                "lighter than a Gaussian's. For skewed noise, use noise='varying'."
+                f"{type(self).__name__}.logpdf must be close to a mixture of Gaussians of mean 0: symmetric, peaked, "
+                "of about unit width, and with tails no lighter than theirs. For skewed noise, use noise='varying'."
             )
         return Mixture(weights, _STDS, scale)
 

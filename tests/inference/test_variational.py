@@ -6,6 +6,7 @@ import tnbayes as tb
 from tests import strict_cupy
 from tests.helpers import assert_close, normal, rmse, table
 from tnbayes.features import Polynomial
+from tnbayes.features.whitened import whitened
 from tnbayes.inference import MeanField, Structured
 from tnbayes.inference.rollback import Rollback
 
@@ -124,6 +125,12 @@ def test_outliers_in_several_columns_at_once_do_not_wreck_a_large_basis(family):
     y = np.sin(np.log(X[:, 0])) + 0.3 * np.log(X[:, 1]) + 0.2 * normal(4000)
     fitted = model(family(), features=Polynomial(60), dtype="float32").fit(X[:3000], y[:3000])
     assert rmse(fitted.predict(X[3000:]), y[3000:]) < 0.3
+
+
+def test_whitening_bounds_the_leverage_of_rare_values():
+    for x in (np.r_[np.arange(200_000) % 2, 0.4], np.exp(normal(200_000) / 3)):
+        lengths = (whitened(Polynomial(30).fit(x), x).transform(x) ** 2).sum(axis=1)
+        assert lengths.max() < 30
 
 
 @families

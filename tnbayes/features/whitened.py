@@ -10,6 +10,8 @@ _DAMPING = 0.4  # imagined rows in every direction: they bound the stretch of th
 _LEVERAGE = 20  # the most that a row may have. Beyond it, an outlier's gradient can wreck the whole fit
 _SQUARED_LENGTH = 2  # of the new features, on average: whatever d is, a step then moves a factor about as far
 _SAMPLE = 2048  # evenly spaced quantiles
+_TAIL = np.geomspace(1e-6, 4e-3, 32)
+_RARE = np.r_[_TAIL, np.linspace(0, 1, 256), 1 - _TAIL]  # quantiles of the distinct values, which the sample may miss
 
 
 class Whitened(FeatureMap):
@@ -34,8 +36,10 @@ def whitened(source: FeatureMap, x: Array) -> FeatureMap:
     """The map itself, if its functions are local or orthonormal already."""
     if isinstance(getattr(source, "source", source), LocalFeatureMap):
         return source
-    phi = source.transform(order_statistics(x, np.linspace(0, 1, min(len(x), _SAMPLE))).astype(np.float64))
-    weights, identity = np.full(len(phi), 1 / len(phi)), np.eye(source.dim_)
+    sample = order_statistics(x, np.linspace(0, 1, n := min(len(x), _SAMPLE)))
+    rare = order_statistics(namespace(x).unique(x), _RARE) if len(x) > n else sample[:0]
+    phi, identity = source.transform(np.r_[sample, rare].astype(np.float64)), np.eye(source.dim_)
+    weights = np.r_[np.full(n, 1 / n), np.zeros(len(rare))]
     if np.allclose(gram := (phi.T * weights) @ phi, identity):
         return source
     damping = _DAMPING / len(x) * np.trace(gram) * identity
@@ -44,5 +48,5 @@ def whitened(source: FeatureMap, x: Array) -> FeatureMap:
         leverages = ((phi @ matrix) ** 2).sum(axis=1)
         if leverages.max() < 1.2 * _LEVERAGE:
             break
-        weights *= np.maximum(1, leverages / _LEVERAGE)
-    return Whitened(source, matrix * (_SQUARED_LENGTH / leverages.mean()) ** 0.5)
+        weights = np.where(leverages > _LEVERAGE, np.maximum(weights, 1 / len(x)) * leverages / _LEVERAGE, weights)
+    return Whitened(source, matrix * (_SQUARED_LENGTH / leverages[:n].mean()) ** 0.5)

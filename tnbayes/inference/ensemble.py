@@ -24,6 +24,7 @@ _GAIN = 0.94  # the rank doubles again only if the last doubling cut the mean ab
 STAGES = 5  # of the warm-up
 _THREAD_WORK = 2e6  # multiply-adds
 _PROBE_ROWS = 256
+_FARTHEST = 100.0  # the most that a residual counts for in judging a doubling: heavy-tailed noise may leave any
 
 
 class Plan(NamedTuple):
@@ -203,4 +204,4 @@ def _zeroed(values: Array, positions: np.ndarray) -> Array:
 
 
 def _absolute_sum(weights: Array, residual: Array) -> Array:
-    return weights @ abs(residual)
+    return weights @ abs(residual).clip(0, _FARTHEST)

@@ -35,8 +35,8 @@ class Gibbs(Inference):
         max_iter: the most sweeps of a chain, warm-up included.
         tol: the chains have converged when the Monte Carlo error of the predicted mean is at most this share of the
             predictive standard deviation, in root mean square over 256 training rows.
-        n_draws: about how many draws are kept, over all chains. None is as many as take 1 MB a column, over all
-            targets or classes, but from 48 to 200 for each.
+        n_draws: about how many draws are kept, over all chains. Sampling lengthens to give them. None keeps
+            those of the usual length, thinned to 1 MB a column over all targets or classes, but to no fewer than 48.
     """
 
     _fit_type = GibbsFit
@@ -69,7 +69,7 @@ class Gibbs(Inference):
         warm_up = min(checks.integer("warm_up", self.warm_up, STAGES), max_iter // 2)
         n_draws = _MOST_DRAWS if self.n_draws is None else checks.integer("n_draws", self.n_draws)
         per_chain = max(4, n_draws // n_chains)
-        with progress_bar(2 * warm_up * n_chains, "sweep", problem.verbose) as bar, np.errstate(all="ignore"):
+        with progress_bar(3 * warm_up // 2 * n_chains, "sweep", problem.verbose) as bar, np.errstate(all="ignore"):
             chains = Ensemble(problem, self._plan(problem, per_chain), n_chains, bar)
             chains.warm_up(warm_up // STAGES, max_iter // 2)
             if not chains.n_sampled:

@@ -181,5 +181,5 @@ def _noise_shape(sampler: Sampler) -> NoiseShape:
 
 def _material_rank(sampler: Sampler) -> int:
     probe = _probe(sampler)[-max(1, len(sampler.draws) // 4) :]
-    total = probe.sum(axis=2).var(axis=1, keepdims=True) + float(sampler.errors[-1])
+    total = probe.sum(axis=2).var(axis=1, keepdims=True) + min(float(sampler.errors[-1]), 1.0)  # outliers aside
     return int(np.median((probe.var(axis=1) > _MATERIAL_SHARE * total).sum(axis=1)))

@@ -19,6 +19,7 @@ from tnbayes.inference.schedule import ROUND_STEPS, Schedule, rate_share
 from tnbayes.inference.variational_fit import VariationalFit
 from tnbayes.inference.variational_terms import term_of
 from tnbayes.kernels.elbo import Parameters, make_steps
+from tnbayes.likelihoods import Mixture
 from tnbayes.tensor import CPTensor
 
 _AUTO_RANK = 10
@@ -254,7 +255,8 @@ def _has_diverged(error: float, errors: list[float], problem: Problem, rows: np.
     """Whether a round's error is far above both the last one and that of predicting a constant."""
     if error <= 3 * (errors[-1] if errors else _FIRST_ERROR):
         return False
-    return not error <= 3 * np.mean(problem.row_weights[rows] * problem.y[rows] ** 2) + 1
+    y = problem.y[rows].clip(-3, 3) if isinstance(problem.noise, Mixture) else problem.y[rows]  # as its weights do
+    return not error <= 3 * np.mean(problem.row_weights[rows] * y**2) + 1
 
 
 def _prior_and_kl(q: Parameters, prior_variance: Array, learns: bool) -> tuple[Array, Array]:

@@ -164,6 +164,7 @@ class BTNRegressor(_BTN, BayesianRegressor):
             for likelihood, scale in zip(fitted, np.ravel(self.noise_).tolist(), strict=True):
                 likelihood.scale = scale
             self.noise_ = self._each(fitted)
+            self._gap_variances = [None] * len(fitted)  # heavy tails make squared errors no guide to them
 
     def _fixed_settings(self) -> dict[str, str]:
         return super()._fixed_settings() | {"noise": str(self.noise)}

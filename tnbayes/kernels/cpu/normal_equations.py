@@ -129,7 +129,7 @@ def _fetch(slot: Array, t: Array, tables: Array, y: Array, weights: Array, row: 
     for p in range(0, last + 8, 8):
         prefetch(slot, (row, min(p, last)))
         prefetch(t, (row, min(p, t.shape[1] - 1)))
-    if slot[0, last] != slot[len(slot) - 1, last]:  # the last column has a slot for each row
+    if slot[len(slot) - 1, last] - slot[0, last] == len(slot) - 1:  # the last column has a slot for each row
         for r in range(0, tables.shape[1], 8):
             prefetch(tables, (slot[0, last] + row, r))
     prefetch(y, row)

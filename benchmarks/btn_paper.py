@@ -33,7 +33,7 @@ SETTINGS_2 = {"sgemm": {"learning_rate": 0.002, "max_iter": 500, "tol": 0}}
 SETTINGS_3 = {
     "protein": {"batch_size": 256, "kl_weight": 0.1, "max_iter": 80, "tol": 0},
     "naval": {"batch_size": 256, "kl_weight": 0.1, "max_iter": 80, "tol": 0},
-    "sgemm": {"batch_size": 512, "kl_weight": 0.01, "max_iter": 100, "tol": 0},
+    "sgemm": {"batch_size": 512, "kl_weight": 0.01, "max_iter": 80, "tol": 0},
 }
 
 

@@ -6,9 +6,11 @@ import tnbayes as tb
 from tests import strict_cupy
 from tests.helpers import assert_close, normal, rmse, table
 from tnbayes.features import Polynomial
+from tnbayes.features.base import evaluate
 from tnbayes.features.whitened import whitened
 from tnbayes.inference import MeanField, Structured
 from tnbayes.inference.rollback import Rollback
+from tnbayes.inference.variational_start import structured_start
 
 families = pytest.mark.parametrize("family", [MeanField, Structured])
 unconverged = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -96,6 +98,15 @@ def test_the_structured_mean_reaches_every_column(mean_rank):
     X = normal(600, 6)
     fitted = model(Structured(mean_rank=mean_rank), features=Polynomial(3, unit_norm=False)).fit(X, X[:, 5])
     assert rmse(fitted.predict(X), X[:, 5]) < 0.02
+
+
+def test_the_structured_start_spans_columns_of_few_values():
+    """The rarest level lies where high powers dominate, so whitening spreads its function over many."""
+    levels = np.random.default_rng(0).choice([8.0, 16, 32], (5000, 2), p=[0.48, 0.39, 0.13])
+    features = evaluate([whitened(Polynomial(50).fit(x), x) for x in levels.T], levels, np.float64)
+    q = structured_start(features, 1, 6, np.random.default_rng(0)).parameters
+    terms = np.einsum("npk,pm,km->npm", features, q.column_factor, q.basis_factor)
+    assert [np.linalg.matrix_rank(own, 10) for own in terms.transpose(1, 0, 2)] == [3, 3]
 
 
 @unconverged

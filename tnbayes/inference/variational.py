@@ -17,13 +17,13 @@ from tnbayes.inference.noise import LEAST_VARIANCE
 from tnbayes.inference.rollback import Rollback
 from tnbayes.inference.schedule import ROUND_STEPS, Schedule, rate_share
 from tnbayes.inference.variational_fit import VariationalFit
+from tnbayes.inference.variational_start import Start, mean_field_start, structured_start
 from tnbayes.inference.variational_terms import term_of
 from tnbayes.kernels.elbo import Parameters, make_steps
 from tnbayes.likelihoods import Mixture
 from tnbayes.tensor import CPTensor
 
 _AUTO_RANK = 10
-_FIRST_VARIANCE = 1e-3  # of a weight, times the number of columns
 _FIRST_KL_WEIGHT = 0.01
 _FIRST_ERROR = 100.0  # far more than a start has
 
@@ -51,8 +51,7 @@ class _Variational(Inference):
         self.whiten = whiten
 
     @abstractmethod
-    def _start(self, is_live: np.ndarray, rank: int, spread: float, generator: np.random.Generator) -> Parameters:
-        """Parameters whose shift has standard deviation `spread`. `is_live`, (P, d), marks the functions in use."""
+    def _start(self, features: Array, rank: int, generator: np.random.Generator) -> Start: ...
 
     @abstractmethod
     def _posterior(self, q: Parameters, prior_mean: np.ndarray) -> TensorNormal | IndependentNormal:
@@ -86,18 +85,14 @@ class _Variational(Inference):
         maps = [whitened(m, x) for m, x in zip(problem.maps, problem.x.T, strict=True)] if whiten else problem.maps
         features, prior_mean = evaluate(maps, move(problem.x, xp), dtype), constant_weights(maps)
         centre = move(prior_mean, xp, dtype)
-        # Every factor starts near the constant 1, so that products of any number of them neither vanish nor explode.
-        spread = min(1, 0.1 * math.sqrt(_crowding(rank))) / math.sqrt(n_columns)
-        start = self._start(is_live := _live_functions(features), rank, spread, problem.stream.host())
-        start.weights[:] = (-1.0) ** np.arange(rank) / math.sqrt(rank * _crowding(rank))
-        start.intercept[:] = -start.weights.sum()
+        start, slowness = self._start(features, rank, problem.stream.host())
         if problem.start and len(problem.start["flat"]) != len(start.flat):
             raise ValueError("warm_start needs the mean_rank of the earlier fit.")
         q = start.like(move((problem.start["flat"] if problem.start else start.flat).astype(dtype), xp))
         term = term_of(problem, features, centre)
         stream = problem.stream.at(purpose=2, step=schedule.n_tried) if is_sampled else None
         steps = make_steps(q, shape, batch_size, stream, problem.workers)
-        _slow_down(q.like(steps.slowness), is_live)
+        steps.slowness[...] = move(slowness.flat, xp, dtype)
 
         prior_variance = xp.full(shape[:2], prior_scale**2 if prior_scale else 0.3 / n_columns)
         errors, rollback = list[float](), Rollback(q.flat, steps.moments)
@@ -164,11 +159,8 @@ class MeanField(_Variational):
             rows. Along that mode of the weights, the gradient is then the natural gradient. False is the paper's basis.
     """
 
-    def _start(self, is_live: np.ndarray, rank: int, spread: float, generator: np.random.Generator) -> Parameters:
-        q = Parameters.zeros((len(is_live), is_live.shape[1], rank), None, np.float64)
-        q.shift[...] = generator.normal(0, spread, q.shift.shape)
-        q.log_variance[...] = math.log(_FIRST_VARIANCE / len(is_live))
-        return q
+    def _start(self, features: Array, rank: int, generator: np.random.Generator) -> Start:
+        return mean_field_start((*features.shape[1:], rank), generator)
 
     def _posterior(self, q: Parameters, prior_mean: np.ndarray) -> IndependentNormal:
         shift, variance = q.dense()
@@ -207,21 +199,10 @@ class Structured(_Variational):
             whiten=whiten,
         )
 
-    def _start(self, is_live: np.ndarray, rank: int, spread: float, generator: np.random.Generator) -> Parameters:
-        """Each term of the mean is one function of one column, so the first steps are those of a mean field.
-
-        Low degrees come first, and the constant last. Where columns outnumber the terms, several share one.
-        """
-        mean_rank, (n_columns, dim) = checks.integer("mean_rank", self.mean_rank), is_live.shape
-        require_memory(40 * mean_rank * (n_columns * dim + 2 * rank), np, "This fit", "Lower mean_rank.")
-        q = Parameters.zeros((n_columns, dim, rank), mean_rank, np.float64)
-        order = np.argsort((~is_live * dim + (np.arange(dim) - 1) % dim).ravel(), kind="stable")
-        columns, functions = np.divmod(order[: max(mean_rank, n_columns)], dim)
-        terms = np.arange(len(columns)) % mean_rank
-        q.column_factor[columns, terms] = q.basis_factor[functions, terms] = 1
-        q.component_factor[...] = generator.normal(0, spread, q.component_factor.shape)
-        q.component_log_variance[...] = math.log(_FIRST_VARIANCE / n_columns)
-        return q
+    def _start(self, features: Array, rank: int, generator: np.random.Generator) -> Start:
+        mean_rank = checks.integer("mean_rank", self.mean_rank)
+        require_memory(40 * mean_rank * (features[0].size + 2 * rank), np, "This fit", "Lower mean_rank.")
+        return structured_start(features, rank, mean_rank, generator)
 
     def _posterior(self, q: Parameters, prior_mean: np.ndarray) -> TensorNormal:
         n_columns = len(prior_mean)
@@ -229,26 +210,6 @@ class Structured(_Variational):
         shift = CPTensor((None, [q.basis_factor, q.component_factor.T, q.column_factor]))
         log_variances = (q.basis_log_variance, q.component_log_variance, q.column_log_variance)
         return TensorNormal(shift + prior, [np.exp(log_variance) for log_variance in log_variances])
-
-
-def _crowding(rank: int) -> float:
-    """A step of every component's weight moves f by the sum of them. Beyond rank 10, each must be this much smaller."""
-    return max(1, rank / 10)
-
-
-def _slow_down(slowness: Parameters, is_live: np.ndarray) -> None:
-    """The structured mean's shared factors also move all components at once. The more of the live functions they hold
-    from the start, the less they have to move.
-    """
-    crowding, held = _crowding(len(slowness.weights)), min(1, len(slowness.component_factor) / is_live.sum())
-    slowness.weights[...] = crowding - 1
-    slowness.column_factor[...] = slowness.basis_factor[...] = crowding**held - 1
-
-
-def _live_functions(features: Array) -> np.ndarray:
-    """Those that are not nearly 0 at the training rows, (P, d). A column of few values has few of them."""
-    sizes = to_numpy((features[:: max(1, len(features) // 2048)] ** 2).mean(axis=0))
-    return sizes > 0.03 * sizes.max(axis=1, keepdims=True)
 
 
 def _has_diverged(error: float, errors: list[float], problem: Problem, rows: np.ndarray) -> bool:

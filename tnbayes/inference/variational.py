@@ -160,7 +160,7 @@ class MeanField(_Variational):
     """
 
     def _start(self, features: Array, rank: int, generator: np.random.Generator) -> Start:
-        return mean_field_start((*features.shape[1:], rank), generator)
+        return mean_field_start((features.shape[1], features.shape[2], rank), generator)
 
     def _posterior(self, q: Parameters, prior_mean: np.ndarray) -> IndependentNormal:
         shift, variance = q.dense()

@@ -14,6 +14,7 @@ from tnbayes.features import Categorical
 from tnbayes.inference import Gibbs
 from tnbayes.inference.bins import Bins
 from tnbayes.inference.diagnostics import effective_sample_size, r_hat
+from tnbayes.inference.gibbs_fit import left_out
 from tnbayes.inference.sampler import Sampler
 
 X, Y, F = table(600)
@@ -122,6 +123,18 @@ def test_skewed_noise_leaves_the_mean_unbiased(noise):
     skewed = np.exp(normal(2000))  # its median is 1, and its mean 1.65
     model = fit(X_NEW, F_NEW + skewed, noise=noise)
     assert np.mean(model.predict(X) - F) == pytest.approx(skewed.mean(), abs=0.12)
+
+
+def test_leaving_a_row_out_matches_a_linear_model_fitted_without_it():
+    x, y, precision = X[:30], Y[:30], np.linspace(0.5, 2, 30)
+
+    def posterior(weights):
+        covariance = np.linalg.inv(np.eye(3) + x.T * weights @ x)
+        return x @ covariance @ x.T @ (weights * y), np.diag(x @ covariance @ x.T)
+
+    mean, variance = posterior(precision)
+    refitted = np.array([np.array(posterior(precision * (np.arange(30) != n)))[:, n] for n in range(30)])
+    assert_close(np.c_[left_out(mean, variance, y - mean, precision)], refitted)
 
 
 def test_a_target_that_is_mostly_zero_keeps_its_mean():

@@ -20,7 +20,8 @@ from tnbayes.inference.varying_noise import VaryingNoise
 from tnbayes.kernels import form
 
 _DOUBT = 0.3  # where a chain's variance of f is this share of the target's, its weight in the pool is halved
-_BIAS_ROWS = 8192
+_BIAS_ROWS = 2**16
+_MOST_LEVERAGE = 0.7  # beyond it, f is too far from linear in a target for the formula of `left_out`
 _MATERIAL_SHARE = 0.01  # of the target's variance, for a component to count towards the rank
 
 
@@ -48,8 +49,8 @@ class GibbsFit(Fit):
         self._keep([sampler.draws[i].state for sampler in samplers for i in kept], problem.dtype, target.centre)
         self.n_draws = len(samplers) * len(kept)
         self._noises = [_noise_shape(sampler) for sampler in samplers]
+        rows = samplers[0].rows
         if self._bins:
-            rows = samplers[0].rows
             residuals = each(self._mean_residuals, x, rows.y, target.centre)
             for c in (c for c, noise in enumerate(self._noises) if noise.log_factors is not None):
                 own = each(operator.getitem, residuals, c)
@@ -59,8 +60,9 @@ class GibbsFit(Fit):
         self.noise_scale = math.sqrt(np.mean([noise.mean_variance for noise in self._noises]))
         self._tilt = 0.0
         if problem.noise != "probit":
-            bias, count = total(self._pooling_bias, x, max(1, len(x) // _BIAS_ROWS))
-            self._tilt = float(bias / count)
+            precisions = [sampler.noise.row_precision for sampler in samplers if self._bins]
+            bias, spread = total(self._bias, x, rows.y, target.centre, max(1, len(x) // _BIAS_ROWS), *precisions)
+            self._tilt = float(bias / spread)
         self.state = chains.state()
 
     def _keep(self, states: list[tuple[Array, ...]], dtype: np.dtype, centre: float) -> None:
@@ -79,7 +81,7 @@ class GibbsFit(Fit):
 
     def predictive(self, x: Array) -> tuple[Array, Array, Array]:
         weights, means, stds = self._pool(self._parts(x))
-        return weights, means - self._tilt, stds
+        return weights, means - self._tilt * (weights * stds).sum(axis=1, keepdims=True), stds
 
     def _parts(self, x: Array) -> list[tuple[Array, Array, Array]]:
         """For each chain, as columns: the predictive mean, the variance of f, and the noise's scale."""
@@ -114,17 +116,25 @@ class GibbsFit(Fit):
         draws += constant * (intercepts + skew)
         return draws.mean(), draws.var(ddof=1), draws
 
-    def _pooling_bias(self, x: Array, step: int) -> tuple[float, int]:
-        """How far the pool's mean lies from the chains' plain average, which has no bias: a sum, over how many rows.
+    def _bias(self, x: Array, y: Array, centre: float, step: int, *precisions: Array) -> tuple[float, float]:
+        """Two sums over the rows: of the pool's mean less the chains' plain average, and of the pool's spread.
 
-        On skewed targets, the chain that predicts more tends to be less sure, and so to get less weight.
+        That average has no bias. The pool has: on skewed targets, the chain that predicts more tends to be less sure,
+        and so to get less weight. That is more so at new rows. So with the chains' row precisions, each row is pooled
+        as if it had been left out of the fit.
         """
-        bias, x = 0.0, x[::step]
-        for rows in row_blocks(len(x), self.row_size, namespace(x)):
-            parts = self._parts(x[rows])
-            weights, means, _ = self._pool(parts)
-            bias += float((weights * means).sum() - sum(mean.sum() for mean, _, _ in parts) / len(parts))
-        return bias, len(x)
+        xp, bias, spread = namespace(y), 0.0, 0.0
+        x, y, *precisions = (values[::step] for values in (x, y, *precisions))
+        for rows in row_blocks(len(y), self.row_size, xp):
+            parts = self._parts(move(x[rows], xp))
+            bias -= sum(mean.sum() for mean, _, _ in parts) / len(parts)
+            for c, precision in enumerate(precisions):
+                mean, variance, scale = parts[c]
+                residual = centre + self._scale * y[rows, None] - (mean - scale * self._noises[c].mean)
+                parts[c] = *left_out(mean, variance, residual, precision[rows, None] / self._scale**2), scale
+            weights, means, stds = self._pool(parts)
+            bias, spread = bias + (weights * means).sum(), spread + (weights * stds).sum()
+        return bias, spread
 
     def _mean_residuals(self, x: Array, y: Array, centre: float) -> Array:
         """Of each chain's mean f, in the robust units of y: (chains, n)."""
@@ -148,6 +158,12 @@ class GibbsFit(Fit):
         weights = move(weights / self._scale, xp, factors.dtype)  # in units that float32 can hold
         f = form("draws", xp).evaluate_draws(windows(self.maps, x), move(factors, xp), weights)
         return move(intercepts, xp) + self._scale * f
+
+
+def left_out(mean: Array, variance: Array, residual: Array, precision: Array) -> tuple[Array, Array]:
+    """The mean and the variance that f would have at a training row, had that row been left out."""
+    leverage = namespace(mean).minimum(variance * precision, _MOST_LEVERAGE)
+    return mean - residual * leverage / (1 - leverage), variance / (1 - leverage)
 
 
 def diagnose(samplers: Sequence[Sampler]) -> dict[str, np.ndarray]:

@@ -62,9 +62,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, Model):
         def target(k: int) -> tuple[Any, NoiseChoice]:
             y, scale = self._standardised(rows, k), float(self._scales[k])
             if isinstance(noise, Mixture):
-                return each(np.clip, y, -_FARTHEST, _FARTHEST), noise._replace(
-                    scale=noise.scale and noise.scale / scale
-                )
+                standardised = noise._replace(scale=noise.scale and noise.scale / scale)
+                return each(np.clip, y, -_FARTHEST, _FARTHEST), standardised
             return y, noise if isinstance(noise, str) else noise / scale
 
         return [partial(target, k) for k in range(len(self._offsets))]

@@ -69,6 +69,11 @@ def test_equations_solves_and_values(any_form, rank, threads, groups, dtype, mon
                 assert_close(evidence[h], (side @ solution - np.linalg.slogdet(total)[1]) / 2, tolerance)
 
 
+def test_a_rank_that_outgrows_the_groups_keeps_no_product_for_each_row():
+    design = Design(np.c_[X, X], 2 * MAPS, float, 3)
+    assert [len(design.network(rank, Workers(1)).design.groups) for rank in (64, 65)] == [3, 1]
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_many_draws_at_once(any_form, dtype):
     xp = any_form

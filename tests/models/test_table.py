@@ -36,6 +36,10 @@ def codes(values, fitted_on=None):
     return encode(pickle.loads(pickle.dumps(columns)), as_table(frame(values)))[:, 0]
 
 
+def test_integers_wider_than_numpys_are_numbers():
+    np.testing.assert_array_equal(codes(pl.Series([2**100, -3, None], dtype=pl.Int128)), [2.0**100, -3, NAN])
+
+
 @pytest.mark.parametrize(
     "values",
     [

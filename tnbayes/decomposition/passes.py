@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import accumulate, pairwise, product
 from typing import Any, Self
 
 import numpy as np
@@ -27,7 +26,10 @@ class Blocks:
     @classmethod
     def of(cls, tensor: Any, marks: dict[str, Any], dtype: np.dtype, n_jobs: int) -> Self:
         if is_dask(tensor):
-            (boxes, parts), share, n_jobs = _on_workers(tensor, marks), BLOCK_SHARE, 1  # Dask has the threads
+            from tnbayes.distributed.chunks import on_workers
+
+            (boxes, parts), share = on_workers(tiles.Block, tensor, marks), BLOCK_SHARE
+            n_jobs = 1  # Dask has the threads
         else:
             boxes, parts, share = [tuple(slice(0, n) for n in tensor.shape)], tiles.Block(tensor, marks), FILE_SHARE
         largest = max(([span.stop - span.start for span in box] for box in boxes), key=math.prod)
@@ -89,27 +91,3 @@ class Alongside:
 
 def rows_within(factors: list[np.ndarray], box: tiles.Box) -> list[np.ndarray]:
     return [factor[:, span] for factor, span in zip(factors, box, strict=True)]
-
-
-def _on_workers(tensor: Any, marks: dict[str, Any]) -> tuple[list[tiles.Box], Any]:
-    """The boxes of the chunks that are not empty, and their blocks, each with its part of the marks."""
-    import dask.array
-    from distributed import futures_of
-
-    from tnbayes.distributed.futures import Futures, current_client
-
-    def by_chunk(array: Any) -> np.ndarray:
-        chunks = tuple(own if size > 1 else (1,) for own, size in zip(tensor.chunks, array.shape, strict=True))
-        array = array.rechunk(chunks) if is_dask(array) else dask.array.from_array(array, chunks)
-        return np.broadcast_to(array.to_delayed(), tensor.numblocks)
-
-    cells, cut = tensor.to_delayed(), {name: by_chunk(array) for name, array in marks.items()}
-    spans = [[slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))] for sizes in tensor.chunks]
-    boxes, blocks = [], []
-    for box, index in zip(product(*spans), np.ndindex(cells.shape), strict=True):
-        if all(span.stop > span.start for span in box):
-            boxes.append(box)
-            blocks.append(dask.delayed(tiles.Block)(cells[index], {name: cut[name][index] for name in cut}))
-    if futures_of(tensor):  # persisted: dealing the blocks out would copy them from worker to worker
-        return boxes, Futures(client := current_client(), client.compute(blocks), [1] * len(blocks))
-    return boxes, Futures.of_blocks(blocks, [1] * len(blocks))

@@ -180,18 +180,18 @@ def descend(sweeps: Sweeps, problem: Problem, strength: float, max_iter: int | N
     return History(len(objectives), has_converged(), reason, {"objective": np.array(objectives)})
 
 
-def chosen_strength(alpha: float | None, start: Start, problem: Problem, sweeps: Callable[[], Sweeps]) -> float:
-    """The given one, or else that of the fit that this one goes on from, or else the best."""
+def chosen_strength(alpha: float | None, start: Start, problem: Problem, search: Callable[[], float]) -> float:
+    """The given one, or else that of the fit that this one goes on from, or else what a search finds."""
     if alpha is not None:
         return start.strength(alpha)
-    return problem.start["strength"] if problem.start else best_strength(sweeps(), problem)
+    return problem.start["strength"] if problem.start else search()
 
 
 def als(problem: Problem, alpha: float | None, max_iter: int | None, tol: float) -> PointFit:
     """The rows may be `Sharded`."""
     start = Start(problem, problem.maps)
     sweeps = ColumnSweeps(problem, start)
-    strength = chosen_strength(alpha, start, problem, lambda: sweeps)
+    strength = chosen_strength(alpha, start, problem, lambda: best_strength(sweeps, problem))
     if problem.start:
         sweeps.go_on_from(problem.start["sweeps"])
     else:

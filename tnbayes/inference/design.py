@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import pairwise
 from types import ModuleType
 from typing import Any
@@ -55,6 +55,7 @@ class Design:
             needed = max(1, int(np.sum(own_orders > 1)))
             is_short = 2 * needed <= len(members) and form("normal_equations", xp).TAKES_SHORT_T
             self.groups.append(Rows(slot, t[:, :needed].copy() if is_short else t, own_orders))
+        self._ungrouped = cache(partial(Design, x, maps, dtype)) if n_groups > 1 else None
         self.slots = [slice(*pair) for pair in pairwise(ends)]
         self.kept = slice(ends[-1], ends[-1] + len(x) * (n_groups > 1))  # the slots of that product
         for rows in self.groups if n_groups > 1 else ():
@@ -66,6 +67,9 @@ class Design:
         return self.n_rows * len(self.columns) * (8 + np.dtype(self.dtype).itemsize)
 
     def network(self, rank: int, workers: Workers, *, intercept: bool = False) -> "Network":
+        """A rank that has outgrown the groups gets a design without them."""
+        if self._ungrouped and best_groups(len(self.dims) - 1, rank - intercept, self.xp) == 1:
+            return self._ungrouped().network(rank, workers, intercept=intercept)
         return Network(self, rank, workers, intercept=intercept)
 
     @staticmethod

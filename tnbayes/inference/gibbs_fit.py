@@ -124,7 +124,7 @@ class GibbsFit(Fit):
         as if it had been left out of the fit.
         """
         xp, bias, spread = namespace(y), 0.0, 0.0
-        x, y, *precisions = (values[::step] for values in (x, y, *precisions))
+        x, y, precisions = x[::step], y[::step], tuple(precision[::step] for precision in precisions)
         for rows in row_blocks(len(y), self.row_size, xp):
             parts = self._parts(move(x[rows], xp))
             bias -= sum(mean.sum() for mean, _, _ in parts) / len(parts)

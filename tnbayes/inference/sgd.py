@@ -7,7 +7,7 @@ import numpy as np
 from tnbayes.backend import move, require_memory, select
 from tnbayes.checkpoint import State, stored
 from tnbayes.features.base import evaluate
-from tnbayes.inference.als import ColumnSweeps, chosen_strength
+from tnbayes.inference.als import ColumnSweeps, best_strength, chosen_strength
 from tnbayes.inference.base import Problem
 from tnbayes.inference.point import PointFit, Start, finite
 from tnbayes.inference.schedule import Schedule, rate_share
@@ -24,7 +24,7 @@ def sgd(problem: Problem, alpha: float | None, max_iter: int | None, tol: float)
     xp = select(2 * math.prod(shape) * batch_size * _BURST, problem.x)
     n_bytes = dtype.itemsize * shape[0] * (n_rows * shape[1] + 8 * batch_size * shape[2])
     require_memory(n_bytes, xp, "This fit", "Use solver='als', which does not hold the features.")
-    strength = chosen_strength(alpha, start, problem, lambda: ColumnSweeps(problem, start))
+    strength = chosen_strength(alpha, start, problem, lambda: best_strength(ColumnSweeps(problem, start), problem))
     schedule = Schedule(problem, batch_size, _LEARNING_RATE * rate_share(shape[0]), max_iter, 10 * tol)
     q = Parameters.zeros(shape, None, dtype)
     q.shift[...], q.weights[...], q.log_variance[...] = start.shift / 3, start.weights, -30

@@ -17,7 +17,7 @@ from tnbayes.backend import Array, move, namespace, to_numpy
 from tnbayes.checkpoint import State
 from tnbayes.features.candidates import Candidates
 from tnbayes.fitting import History
-from tnbayes.inference.als import DAMPING, Sweeps, best_strength, descend
+from tnbayes.inference.als import DAMPING, Sweeps, best_strength, chosen_strength, descend
 from tnbayes.inference.base import Problem
 from tnbayes.inference.dense import as_band
 from tnbayes.inference.lambdas import Penalty
@@ -145,6 +145,16 @@ def _start(problem: Problem, columns: list[Candidates]) -> Start:
     return start
 
 
+def _search(sweeps: SharedSweeps, problem: Problem, max_iter: int | None, tol: float) -> float:
+    """The best strength. Only with the scale of lambda held does one number measure the penalty on f."""
+    if (penalty := sweeps.penalty) is None or penalty.kind == "unit_norm":
+        return best_strength(sweeps, problem)
+    sweeps.penalty = penalty._replace(kind="unit_norm")
+    strength = best_strength(sweeps, problem)
+    descend(sweeps, replace(problem, checkpoint=problem.checkpoint.part("unit norm")), strength, max_iter, tol)
+    return sweeps.change_penalty(penalty, strength)
+
+
 def shared_als(
     problem: Problem, alpha: float | None, max_iter: int | None, tol: float, penalty: Penalty | None = None
 ) -> SharedFit:
@@ -154,17 +164,7 @@ def shared_als(
     sweeps = SharedSweeps(problem, start, penalty)
     if problem.start:
         sweeps.go_on_from(problem.start["sweeps"])
-    if alpha is not None:
-        strength = start.strength(alpha)
-    elif problem.start:
-        strength = problem.start["strength"]
-    elif penalty is None or penalty.kind == "unit_norm":
-        strength = best_strength(sweeps, problem)
-    else:  # only with the scale of lambda held does one number measure the penalty on f
-        sweeps.penalty = penalty._replace(kind="unit_norm")
-        strength = best_strength(sweeps, problem)
-        descend(sweeps, replace(problem, checkpoint=problem.checkpoint.part("unit norm")), strength, max_iter, tol)
-        strength = sweeps.change_penalty(penalty, strength)
+    strength = chosen_strength(alpha, start, problem, lambda: _search(sweeps, problem, max_iter, tol))
     history = descend(sweeps, problem, strength, max_iter, tol)
     if not sweeps.lambdas.any() and problem.y.any():
         reason = "Every lambda is 0, so the model is a constant. Lower beta or alpha."

@@ -39,7 +39,8 @@ def read(name: Any, column: Any, *, as_text: bool = False) -> Cells:
     if dtype in (nw.Categorical, nw.Enum):
         order = tuple(map(_text, getattr(dtype, "categories", ())))
         return _of_objects(name, series.to_list(), True)._replace(kind="categories", order=order)
-    if as_text or dtype.is_nested():  # as an array, integers with gaps would lose digits
+    # As an array, integers with gaps would lose digits, and NumPy has none of 128 bits.
+    if as_text or dtype.is_nested() or dtype in (nw.Int128, nw.UInt128):
         return _of_objects(name, series.to_list(), as_text)
     if getattr(dtype, "time_zone", None):
         naive = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)

@@ -43,7 +43,7 @@ def sgemm(folder):
 
 
 def sgemm_high_rank(folder):
-    fit = partial(peers.ours, rank=511, inference=Gibbs(n_chains=1), noise="constant", dtype="float32")
+    fit = partial(peers.ours, rank=511, inference=Gibbs(n_chains=1), noise="constant")
     yield in_new_process("tnbayes, rank 511", fit, *next(splits(folder, "sgemm")))
 
 

@@ -103,6 +103,17 @@ def test_exact_targets_are_fitted_closely(settings):
     assert rmse(fit(X, X[:, 0], **settings).predict(X_NEW), X_NEW[:, 0]) < 0.01
 
 
+@unconverged
+@pytest.mark.parametrize("seed", range(3))
+def test_float32_reaches_faint_noise_at_a_high_rank(seed):
+    """Rounding then makes the equations indefinite, and the jitter that mends them must not pull the factors away."""
+    random = np.random.default_rng(seed)
+    x = random.integers(4, size=(20_000, 6))
+    f = np.exp(np.sin(0.3 * x @ random.normal(size=6)) + 0.3 * x[:, 0])
+    settings = {"inference": Gibbs(n_chains=1, max_iter=200), "noise": "constant", "dtype": "float32"}
+    assert fit(x, f + 1e-3 * random.normal(size=len(f)), rank=63, **settings).noise_ < 4e-3
+
+
 def test_bin_edges_do_not_depend_on_units():
     x, between = X.round(), np.array([[-0.5, 0.5, 1.5], [1.5, -1.5, 0.5]])
     assert np.array_equal(Bins.of(x, 3)(between), Bins.of(0.1 * x + 0.3, 3)(0.1 * between + 0.3))

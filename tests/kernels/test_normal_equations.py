@@ -60,13 +60,15 @@ def test_equations_solves_and_values(any_form, rank, threads, groups, dtype, mon
             assert_close(dense_of(getattr(band, "get", band.copy)()[:, :rank, :, :rank]), matrix, tolerance)
             assert_close(right[:, :rank].ravel(), side, tolerance)
 
-            roots, halves, evidence = banded.factorise(band, right, xp.asarray(prior))
+            roots, halves, evidence = banded.factorise(band, right, xp.asarray(prior), xp.asarray(factors[p]))
             for h in range(2):
-                total = matrix + dense_of(prior[h].transpose(1, 0, 2)[..., None] * np.eye(rank)[:, None])
-                solution, noise = np.linalg.solve(total, side), normal(*factors[p].shape)
+                own = dense_of(prior[h].transpose(1, 0, 2)[..., None] * np.eye(rank)[:, None])
+                total, pull = matrix + own, own @ factors[p].ravel()
+                solution, noise = np.linalg.solve(total, side - pull), normal(*factors[p].shape)
                 draw = solution + np.linalg.solve(np.linalg.cholesky(total).T, noise.ravel())
                 assert_close(banded.substitute(roots[h], halves[h] + xp.asarray(noise)).ravel(), draw, tolerance)
-                assert_close(evidence[h], (side @ solution - np.linalg.slogdet(total)[1]) / 2, tolerance)
+                twice = (side - pull) @ solution - pull @ factors[p].ravel() - np.linalg.slogdet(total)[1]
+                assert_close(evidence[h], twice / 2, tolerance)
 
 
 def test_a_rank_that_outgrows_the_groups_keeps_no_product_for_each_row():

@@ -104,8 +104,7 @@ class Chain:
         return self.factors, self.weights.copy()
 
     def weight_equations(self, y: Array, row_precision: Array) -> tuple[Array, Array]:
-        """The normal equations of the weights. The network has none until they are next drawn."""
-        self.network.set_factor(len(self.shift), self.design.xp.zeros((1, 1 + self.rank)))
+        """The normal equations for a change to the weights."""
         return self.network.normal_equations(len(self.shift), y, row_precision)
 
     def _network(self) -> Any:
@@ -118,8 +117,9 @@ class Chain:
     def _draw_weights(self, y: Array, row_precision: Array, random: np.random.Generator) -> None:
         xp, p, (band, right) = self.design.xp, len(self.shift), self.weight_equations(y, row_precision)
         prior = 1 / xp.concatenate([xp.full(1, _INTERCEPT_VARIANCE), self.weight_variance])
-        root, half, _ = self._banded.factorise(band, right, prior.reshape(1, -1, 1, 1))
-        self.weights = self._banded.substitute(root[0], half[0] + move(random.standard_normal(len(prior)), xp))[0]
+        root, half, _ = self._banded.factorise(band, right, prior.reshape(1, -1, 1, 1), self.weights[None])
+        change = self._banded.substitute(root[0], half[0] + move(random.standard_normal(len(prior)), xp))
+        self.weights = self.weights + change[0]
         self.network.set_factor(p, self.weights[None])
 
     def _draw_factors(self, y: Array, row_precision: Array, random: np.random.Generator, adapt: bool) -> None:
@@ -150,17 +150,15 @@ class Chain:
         precision = xp.concatenate([xp.full((n, n_columns, 1), _PINNED), 1 / variance], axis=2)[..., None, None]
         memory = np.array([_MEMORY * adapt, 0])[:n]
         noise = move(np.multiply.outer(np.sqrt(1 - memory**2), random.standard_normal(self.shift.shape)), xp)
-        memory = move(memory, xp)
-        ones, choices = priors.mean * xp.ones(1 + self.rank), xp.zeros(n_columns, dtype=np.intp)
+        stride, choices = move(1 - memory, xp), xp.zeros(n_columns, dtype=np.intp)
         for p, (dim, reach) in enumerate(zip(priors.dims, priors.reaches, strict=True)):
-            self.network.set_factor(p, ones[p])
             band, right = self.network.normal_equations(p, y, row_precision, reach)
             prior = priors.precisions[p, levels[:, p], :dim, :reach] * precision[:, p]
-            roots, halves, evidence = self._banded.factorise(band, right, prior)
+            roots, halves, evidence = self._banded.factorise(band, right, prior, self.shift[p, :dim])
             choices[p] = choice = (evidence + log_odds[:, p]).argmax()
-            white = noise[choice, p, :dim] + (1 - memory[choice]) * halves[choice]
-            self.shift[p, :dim] = memory[choice] * self.shift[p, :dim] + self._banded.substitute(roots[choice], white)
-            self.network.set_factor(p, ones[p] + self.shift[p])
+            white = noise[choice, p, :dim] + stride[choice] * halves[choice]
+            self.shift[p, :dim] += self._banded.substitute(roots[choice], white)
+            self.network.set_factor(p, priors.mean[p] + self.shift[p])
         chosen = choices, self._columns[:, 0]
         self.variance, self.column_scale, self.level = variance[chosen], column_scale[chosen], level[chosen]
 

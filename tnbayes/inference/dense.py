@@ -17,11 +17,11 @@ def as_band(matrix: Array, right: Array, dtype: Any) -> tuple[Array, Array]:
     return band, right[None]
 
 
-def factorise(band: Array, right: Array, priors: Array) -> tuple[Array, Array, Array]:
+def factorise(band: Array, right: Array, priors: Array, present: Array) -> tuple[Array, Array, Array]:
     """The priors are diagonal: (H, R, d, 1)."""
     n_priors, rank, dim, _ = priors.shape
     flat = priors.transpose(0, 2, 1, 3).reshape(n_priors, dim * rank, 1, 1)
-    root, half, evidence = form("banded", namespace(band)).factorise(band, right, flat)
+    root, half, evidence = form("banded", namespace(band)).factorise(band, right, flat, present.reshape(1, -1))
     return root, half.reshape(n_priors, dim, rank), evidence
 
 

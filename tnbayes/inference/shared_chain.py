@@ -88,9 +88,10 @@ class SharedChain(Chain):
         xp, count = self.design.xp, len(self.lambdas)
         values = self.network.candidate_values(self.weights * (xp.arange(1 + self.rank) > 0)).real
         weighted = values.T * row_precision
-        system = dense.as_band(weighted @ values, weighted @ (y - self.weights[0]) + 1, np.float64)
-        root, half, _ = dense.factorise(*system, xp.full((1, count, 1, 1), float(count)))
-        self.lambdas = dense.substitute(root[0], half[0] + move(random.standard_normal(count), xp))[0]
+        residual = y - self.weights[0] - values @ self.lambdas
+        system = dense.as_band(weighted @ values, weighted @ residual + 1, np.float64)
+        root, half, _ = dense.factorise(*system, xp.full((1, count, 1, 1), float(count)), self.lambdas)
+        self.lambdas = self.lambdas + dense.substitute(root[0], half[0] + move(random.standard_normal(count), xp))[0]
         self.network.set_lambdas(self.lambdas)
 
     def _network(self) -> _RealNetwork:

@@ -11,15 +11,17 @@ from tnbayes.kernels.cpu.products import negative_panel_product
 from tnbayes.kernels.cpu.simd import aligned_empty, full, lanes_of, load, padded, store, total
 
 
-def factorise(band: Array, right: Array, priors: Array) -> tuple[Array, Array, Array]:
+def factorise(band: Array, right: Array, priors: Array, present: Array = None) -> tuple[Array, Array, Array]:
     (n_priors, rank, dim, _), width = priors.shape, band.shape[2]
     size = padded(rank, np.float64)
     # Row (i, r) of U starts at column (i, 0). One vector of padding keeps rows from evicting each other from the cache.
     root = aligned_empty((n_priors, dim, size, width * size + padded(1, np.float64)), np.float64)
     half, evidence = np.empty((n_priors, dim, rank)), np.empty(n_priors)
     system = band.astype(np.float64, copy=False), right.astype(np.float64, copy=False), np.ascontiguousarray(priors)
+    present = np.zeros((dim, rank)) if present is None else np.ascontiguousarray(present)
+    rest = np.empty((dim + width) * size)  # what the forward substitution has left of the right side
     for boost in (1, 30, 1e3, 3e4):  # with nearly no noise, rounding can outweigh the usual jitter
-        _factorise(*system, boost * jitter(band.dtype), np.empty((dim + width) * size), root, half, evidence)
+        _factorise(*system, present, boost * jitter(band.dtype), rest, root, half, evidence)
         if math.isfinite(sum(evidence.tolist())):
             break
     return root, half, evidence
@@ -34,15 +36,27 @@ def substitute(root: Array, half: Array) -> Array:
 
 @kernel
 def _factorise(
-    band: Array, right: Array, priors: Array, jitter: float, rest: Array, root: Array, half: Array, evidence: Array
+    band: Array,
+    right: Array,
+    priors: Array,
+    present: Array,
+    jitter: float,
+    rest: Array,
+    root: Array,
+    half: Array,
+    evidence: Array,
 ) -> None:
     (n_priors, rank, dim, reach), size, width, lanes = priors.shape, root.shape[2], band.shape[2], lanes_of(root)
     for h in range(n_priors):
-        rest[:] = 0  # what the forward substitution has left of the right side
+        rest[:], energy = 0, 0.0
         for i in range(dim):
             for r in range(rank):
-                rest[i * size + r] = right[i, r]
-        evidence[h] = 0
+                pull = priors[h, r, i, 0] * present[i, r]
+                for j in range(1, reach):
+                    pull += priors[h, r, i, j] * present[i + j, r] if i + j < dim else 0
+                    pull += priors[h, r, i - j, j] * present[i - j, r] if j <= i else 0
+                rest[i * size + r], energy = right[i, r] - pull, energy + pull * present[i, r]
+        evidence[h] = -0.5 * energy
         for i in range(dim):
             u, used = root[h, i], min(width, dim - i)
             for r in range(size):

@@ -4,7 +4,7 @@
 
 struct System {
     const T* band;
-    const double* prior;
+    const double *prior, *present;
     int dim, rank, padded_rank, width, reach, length, offset;
     double jitter;
 
@@ -17,19 +17,29 @@ struct System {
         return value * (row == column ? 1 + jitter : 1) +
                (r == s && j < reach ? prior[(Size(r) * dim + i) * reach + j] : 0);
     }
+
+    // Of `prior present`. A null `present` is 0.
+    __device__ double pull(int row) const {
+        const int i = (offset + row) / rank, r = row % rank;
+        double sum = 0;
+        for (int j = max(1 - reach, -i); present && j < min(reach, dim - i); j++)
+            sum += prior[(Size(r) * dim + i + min(j, 0)) * reach + max(j, -j)] * present[offset + row + j * rank];
+        return sum;
+    }
 };
 
 // Panel k of every system. Each block factors the diagonal tile D, and carries one other tile X along; the block of
 // the diagonal itself carries the right side. A thread has four rows of one column of both.
-KERNEL __launch_bounds__(256) factorise(const T* band, const T* right, const double* priors, Size dim, Size rank,
-                                        Size padded_rank, Size width, Size reach, Size length, double jitter, Size k,
-                                        double* root, double* half, double* evidence) {
+KERNEL __launch_bounds__(256) factorise(const T* band, const T* right, const double* priors, const double* present,
+                                        Size dim, Size rank, Size padded_rank, Size width, Size reach, Size length,
+                                        double jitter, Size k, double* root, double* half, double* evidence) {
     __shared__ __align__(16) double above[32][32], beside[32][32];
     __shared__ double diagonal[32];
     const int systems = dim * rank / length, panels = (length + 31) / 32, tiles = gridDim.y, tile = blockIdx.y;
     const int lane = threadIdx.x % 32, first = threadIdx.x / 32 * 4, top = 32 * k;
     const System system = {band,
                            priors + blockIdx.x / systems * rank * dim * reach,
+                           present,
                            int(dim),
                            int(rank),
                            int(padded_rank),
@@ -48,7 +58,7 @@ KERNEL __launch_bounds__(256) factorise(const T* band, const T* right, const dou
         d[i] = system.entry(row, top + lane);
         if (first + i == lane) diagonal[lane] = d[i];
         if (tile) x[i] = system.entry(row, top + 32 * tile + lane);
-        else x[i] = row < length ? right[Size(unknown / rank) * padded_rank + unknown % rank] : 0;
+        else x[i] = row < length ? right[Size(unknown / rank) * padded_rank + unknown % rank] - system.pull(row) : 0;
     }
     for (int back = min(tiles - 1, int(k)); back; back--) {
         for (int i = 0; i < 4; i++) {
@@ -84,8 +94,10 @@ KERNEL __launch_bounds__(256) factorise(const T* band, const T* right, const dou
     for (int i = 0; i < 4; i++) {
         const int row = top + first + i;
         root[row * stride + 32 * tile + lane] = tile ? x[i] : lane < first + i ? 0 : d[i];
-        if (tile == 0 && lane == first + i && row < length)
-            half[row] = x[i], evidence[row] = 0.5 * x[i] * x[i] - log(d[i]);
+        if (tile == 0 && lane == first + i && row < length) {
+            const double energy = present ? system.pull(row) * present[system.offset + row] : 0;
+            half[row] = x[i], evidence[row] = 0.5 * (x[i] * x[i] - energy) - log(d[i]);
+        }
     }
 }
 

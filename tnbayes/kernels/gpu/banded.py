@@ -9,7 +9,7 @@ from tnbayes.backend.cuda import blocks, program
 from tnbayes.kernels.banded import jitter
 
 
-def factorise(band: Array, right: Array, priors: Array) -> tuple[Array, Array, Array]:
+def factorise(band: Array, right: Array, priors: Array, present: Array = None) -> tuple[Array, Array, Array]:
     xp, (n_priors, rank, dim, reach), width = namespace(band), priors.shape, band.shape[2]
     systems, length = (dim, rank) if width == 1 else (1, dim * rank)
     panels = blocks(length, 32)
@@ -17,10 +17,11 @@ def factorise(band: Array, right: Array, priors: Array) -> tuple[Array, Array, A
     root = xp.empty((n_priors, systems, 32 * panels, 32 * tiles))
     half, evidence = xp.empty((n_priors, dim, rank)), xp.empty((n_priors, dim * rank))
     system = xp.ascontiguousarray(band), xp.ascontiguousarray(right), xp.ascontiguousarray(priors, dtype=np.float64)
+    present = None if present is None else xp.ascontiguousarray(present)
     sizes, launch = (dim, rank, band.shape[1], width, reach, length), program(xp, __file__, T=band.dtype)
     grid, share = (n_priors * systems, tiles), jitter(band.dtype)
     for panel in range(panels):
-        launch("factorise", grid, 256, *system, *sizes, share, panel, root, half, evidence)
+        launch("factorise", grid, 256, *system, present, *sizes, share, panel, root, half, evidence)
     return root, half, evidence.sum(axis=1)
 
 

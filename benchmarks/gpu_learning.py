@@ -33,7 +33,7 @@ def als(X, y, sweeps, rank=32, dtype="float32"):
 
 
 def gibbs(X, y, sweeps, rank=32, dtype="float32"):
-    inference = Gibbs(n_chains=1, warm_up=sweeps // 2, max_iter=sweeps)
+    inference = Gibbs(n_chains=1, warm_up=sweeps // 2, max_iter=sweeps, n_draws=sweeps // 2)
     return tb.BTNRegressor(rank, Spline(24), inference, dtype=dtype, random_state=0).fit(X, y)
 
 

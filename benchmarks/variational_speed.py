@@ -21,6 +21,7 @@ import tnbayes as tb
 from tnbayes.features import Polynomial
 from tnbayes.features.base import evaluate
 from tnbayes.inference import Structured
+from tnbayes.inference.variational_start import structured_start
 from tnbayes.kernels.elbo import Objective
 from tnbayes.kernels.formulas import adam_rates
 
@@ -37,10 +38,9 @@ def contestants(shape, dtype, batch, epochs, peers):
     inference = Structured(mean_rank=mean_rank, batch_size=batch, max_iter=epochs, tol=0)
     model = tb.BTNRegressor(rank, Polynomial(dim), inference, dtype=dtype, random_state=0, verbose=False)
 
-    start = inference._start((n_columns, dim, rank), 0.03, generator)
-    start.weights[:] = 1 / rank
-    start = start.like(start.flat.astype(dtype))
     features = evaluate([Polynomial(dim).fit(x) for x in X.T], X, dtype)
+    start = structured_start(features, rank, mean_rank, generator).parameters
+    start = start.like(start.flat.astype(dtype))
     prior = np.full((n_columns, dim), 0.5, dtype)
     objective = Objective(features, y.astype(dtype), np.ones(len(y), dtype), prior, 1 / prior, 1.0, 1 / len(y))
     epoch = generator.permutation(len(y)).reshape(STEPS, batch), adam_rates(1e-3, 0, STEPS)

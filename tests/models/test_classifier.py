@@ -138,11 +138,12 @@ def test_class_weights_multiply_the_rows_weights():
 
 
 @pytest.mark.parametrize("noise", [0.0, 2.0])
-def test_many_classes_are_calibrated_whether_clear_or_noisy(noise):
+@pytest.mark.parametrize("inference", [Gibbs(n_chains=2), "structured", "mean_field"])
+def test_many_classes_are_calibrated_whether_clear_or_noisy(noise, inference):
     x = normal(3000, 2)
     angles = np.arange(6) * np.pi / 3
     y = (x @ [np.cos(angles), np.sin(angles)] + noise * normal(3000, 6)).argmax(axis=1)
-    model = tb.BTNClassifier(3, inference=Gibbs(n_chains=2, n_draws=200), random_state=0).fit(x[:700], y[:700])
+    model = tb.BTNClassifier(3, inference=inference, random_state=0).fit(x[:700], y[:700])
     chances = model.predict_proba(x[700:])
     assert chances.max(axis=1).mean() == pytest.approx(np.mean(chances.argmax(axis=1) == y[700:]), abs=0.03)
     assert (model._blend.sharpness > 0.5) == (noise == 0)

@@ -1,8 +1,5 @@
 """Bayesian tensor networks and CP tensors, on NumPy and CuPy."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
-
 from tnbayes.backend import get_backend, set_backend, to_numpy, use_backend
 from tnbayes.distributions import TensorNormal, kl_divergence
 from tnbayes.tensor import (
@@ -23,25 +20,25 @@ from tnbayes.tensor import (
     unfold,
 )
 
-if TYPE_CHECKING:
-    from tnbayes import features, inference, likelihoods, plot
-    from tnbayes.decomposition import (
-        batched_parafac,
-        core_consistency,
-        factor_match_score,
-        non_negative_parafac,
-        parafac,
-        project,
-        select_rank,
-    )
-    from tnbayes.io import load, read_tns, save
-    from tnbayes.models import (
-        BTNClassifier,
-        BTNRegressor,
-        FeatureLearningClassifier,
-        FeatureLearningRegressor,
-        KernelCPRegressor,
-    )
+# The solvers and estimators bring in libraries that are slow to load.
+lazy from tnbayes import features, inference, likelihoods, plot
+lazy from tnbayes.decomposition import (
+    batched_parafac,
+    core_consistency,
+    factor_match_score,
+    non_negative_parafac,
+    parafac,
+    project,
+    select_rank,
+)
+lazy from tnbayes.io import load, read_tns, save
+lazy from tnbayes.models import (
+    BTNClassifier,
+    BTNRegressor,
+    FeatureLearningClassifier,
+    FeatureLearningRegressor,
+    KernelCPRegressor,
+)
 
 __version__ = "0.1.0"
 
@@ -87,17 +84,3 @@ __all__ = [
     "unfold",
     "use_backend",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    """Import the solvers and estimators on first use: the libraries that they bring in are slow to load."""
-    if name in ("features", "inference", "likelihoods", "plot"):
-        return import_module(f"tnbayes.{name}")
-    if name in __all__:
-        home = "models" if name.endswith(("Regressor", "Classifier")) else "decomposition"
-        return getattr(import_module(f"tnbayes.{'io' if name in ('load', 'read_tns', 'save') else home}"), name)
-    raise AttributeError(f"module 'tnbayes' has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})

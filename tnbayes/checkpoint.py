@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 
 from tnbayes import archive
 from tnbayes.backend import Seed, Stream, move, namespace, to_numpy
 
-State: TypeAlias = dict[str, Any]
+type State = dict[str, Any]
 """Numbers and host arrays, in dicts, lists and tuples."""
 
 INTERVAL = 10.0  # seconds between two writes, at least

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+lazy from tqdm import tqdm
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,6 @@ class History:
 
 def progress_bar(total: int | None, unit: str, verbose: bool | None) -> Any:
     """A tqdm bar. With `verbose=None` it shows on a terminal or in a notebook, once the work has taken a second."""
-    from tqdm import tqdm
-
     watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     shown = watched if verbose is None else bool(verbose)
     return tqdm(total=total, unit=unit, disable=not shown, delay=0 if verbose else 1, leave=bool(verbose))

@@ -141,7 +141,7 @@ def test_a_lost_worker_changes_no_bit():
 
         whole, hurt = tb.parafac(tensor, 3, **OPTIONS), tb.parafac(tensor, 3, callback=lose_one, **OPTIONS)
         assert len(client.nthreads()) == 1
-    assert all(map(np.array_equal, whole.factors, hurt.factors))
+    assert all(map(np.array_equal, whole.factors, hurt.factors, strict=True))
 
 
 def test_the_rest_refuse_a_dask_array_and_compute_nothing():

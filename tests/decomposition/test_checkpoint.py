@@ -34,7 +34,7 @@ def interrupt(tensor, after, **options):
 
 def assert_identical(ours, theirs):
     assert (ours.errors, ours.stop_reason) == (theirs.errors, theirs.stop_reason)
-    assert all(map(np.array_equal, ours.factors, theirs.factors))
+    assert all(map(np.array_equal, ours.factors, theirs.factors, strict=True))
 
 
 @pytest.mark.parametrize(

@@ -3,11 +3,11 @@
 import sys
 from importlib import import_module
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-Array: TypeAlias = Any
+type Array = Any
 """A NumPy or a CuPy array. Throughout the package, `xp` names the module that it belongs to."""
 
 

@@ -3,6 +3,7 @@
 from types import ModuleType
 
 import numpy as np
+lazy import psutil
 
 _ALWAYS_FITS = 2**26  # bytes: asking the system would cost more than the job
 _BLOCK_VALUES = {"numpy": 2**18, "cupy": 2**25}  # about a core's cache; enough to fill a GPU
@@ -20,8 +21,6 @@ def require_memory(n_bytes: float, xp: ModuleType, what: str, cure: str) -> None
 def free_bytes(xp: ModuleType) -> float:
     """On a GPU, within any limit that the user has set on CuPy's pool."""
     if xp is np:
-        import psutil
-
         return psutil.virtual_memory().available
     pool = xp.get_default_memory_pool()
     return min(xp.cuda.runtime.memGetInfo()[0] + pool.free_bytes(), (pool.get_limit() or np.inf) - pool.used_bytes())

@@ -3,14 +3,14 @@
 import math
 from dataclasses import dataclass, replace
 from types import ModuleType
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 
 from tnbayes.backend.arrays import Array, namespace, scipy_module
 from tnbayes.backend.cuda import blocks, program
 
-Seed: TypeAlias = Any
+type Seed = Any
 """None, an integer, or NumPy's `SeedSequence`, `BitGenerator`, `Generator` or `RandomState`."""
 
 
@@ -44,7 +44,7 @@ class Stream:
         """The independent stream with another `chain`, `step` or `purpose`."""
         return replace(self, **address)  # type: ignore[arg-type]
 
-    def host(self) -> "np.random.Generator":
+    def host(self) -> np.random.Generator:
         """A NumPy generator on this stream, for small draws."""
         return np.random.Generator(self._philox(0))
 
@@ -70,7 +70,7 @@ class Stream:
         far = xp.sqrt(lower**2 - 2 * xp.log(uniform))
         return xp.where(lower < 35, -special.ndtri(uniform * special.ndtr(-lower)), far)
 
-    def _philox(self, block: int) -> "np.random.Philox":
+    def _philox(self, block: int) -> np.random.Philox:
         counter = np.array([block, self.step, self.chain, self.purpose], dtype=np.uint64)
         return np.random.Philox(counter=counter, key=np.array(self.key, dtype=np.uint64))
 

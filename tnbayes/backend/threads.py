@@ -10,13 +10,12 @@ import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from threadpoolctl import ThreadpoolController
+lazy from joblib import cpu_count
 
 from tnbayes import checks
-
-Result = TypeVar("Result")
 
 
 class Workers:
@@ -49,7 +48,7 @@ class Workers:
         finally:
             _blas.release()
 
-    def map(self, function: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
+    def map[Result](self, function: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
         """`function` of each item, in order. The calling thread takes a share of the items."""
         pending = list(enumerate(items))[::-1]
         if len(pending) == 1:
@@ -89,8 +88,6 @@ def thread_count(n_jobs: int | None) -> int:
 
 @cache
 def _cores() -> int:
-    from joblib import cpu_count  # which is slow to load
-
     return cpu_count()
 
 

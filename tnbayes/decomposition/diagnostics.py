@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+lazy from scipy.optimize import linear_sum_assignment
 
 from tnbayes import checks
 from tnbayes.backend import Array, move, require_memory, to_numpy
@@ -23,8 +24,6 @@ def factor_match_score(
 
     With `return_permutation`, it also returns the component of `b` for each one of `a`, or -1 if there is none.
     """
-    from scipy.optimize import linear_sum_assignment
-
     models = CPTensor(a), CPTensor(b)
     skipped = None if skip_mode is None else checks.mode(skip_mode, models[0].ndim)
     modes = [mode for mode in range(models[0].ndim) if mode != skipped]

@@ -5,12 +5,13 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import numpy as np
+lazy import joblib
+lazy from sklearn.exceptions import ConvergenceWarning
 
 from tnbayes.archive import FilePath
 from tnbayes.backend import Array, move, to_numpy
@@ -56,8 +57,6 @@ def decompose(
 
 def _digest(data: Observations, settings: Settings) -> str:
     """Of all that decides a fit's course."""
-    import joblib
-
     options = [getattr(settings, name) for name in Settings.__annotations__ if name not in ("verbose", "random_state")]
     options += [settings.is_race, fixed_seed(settings.random_state), data.shape, data.dtype]
     options += [f"{size[0]:.9g}" for size in (data.units, data.mean_weight)]  # their last bits depend on the threads
@@ -111,7 +110,7 @@ def warn_of_unobserved(unobserved: list[np.ndarray], settings: Settings) -> None
 def warn(message: str, category: type[Warning] | None = None) -> None:
     """A warning, by default of convergence, that points at the user's line."""
     if category is None:
-        category = import_module("sklearn.exceptions").ConvergenceWarning  # slow to load, and seldom needed
+        category = ConvergenceWarning
     frame, level = inspect.currentframe(), 1
     while frame is not None and Path(frame.f_code.co_filename).parent == Path(__file__).parent:
         frame, level = frame.f_back, level + 1

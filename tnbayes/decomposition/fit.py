@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +15,8 @@ from tnbayes.decomposition.results import CPBatch
 from tnbayes.decomposition.settings import Settings
 from tnbayes.tensor import CPTensor
 
-Modes: TypeAlias = bool | Collection[int] | None
-Strength: TypeAlias = float | Mapping[int, float]
+type Modes = bool | Collection[int] | None
+type Strength = float | Mapping[int, float]
 
 
 def parafac(

@@ -10,6 +10,7 @@ import numpy as np
 from tnbayes.backend.arrays import is_dask
 from tnbayes.backend.shards import Sharded, each, total
 from tnbayes.decomposition import tiles
+lazy from tnbayes.distributed.chunks import on_workers
 
 # The most that a pass leaves for later updates: a share of a file, which may dwarf memory, or of a worker's block.
 FILE_SHARE, BLOCK_SHARE, _MOST_BYTES = 1 / 32, 1 / 4, 2**30
@@ -26,8 +27,6 @@ class Blocks:
     @classmethod
     def of(cls, tensor: Any, marks: dict[str, Any], dtype: np.dtype, n_jobs: int) -> Self:
         if is_dask(tensor):
-            from tnbayes.distributed.chunks import on_workers
-
             (boxes, parts), share = on_workers(tiles.Block, tensor, marks), BLOCK_SHARE
             n_jobs = 1  # Dask has the threads
         else:

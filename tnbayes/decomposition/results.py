@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +20,7 @@ RUNNING, CONVERGED, UNSETTLED, STOPPED, DIVERGED, COLLAPSED = range(6)
 
 DEGENERATE_GROWTH = 5.0  # orthogonal components that fit the data have a growth of 1, and positive ones less
 
-Watch: TypeAlias = Callable[[Callable[[], list[Array]], np.ndarray], bool]
+type Watch = Callable[[Callable[[], list[Array]], np.ndarray], bool]
 """Called after each iteration with a way to get the factors, and the errors (NaN for an ended fit). True stops all."""
 
 

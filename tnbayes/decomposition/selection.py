@@ -41,7 +41,7 @@ class RankSelection:
         ]
         lines = [list(self.table[0]), *cells]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        text = ["  ".join(map(str.rjust, line, widths)) for line in lines]
+        text = ["  ".join(map(str.rjust, line, widths, strict=True)) for line in lines]
         return "\n".join([*text, f"best_rank = {self.best_rank}"])
 
 

@@ -108,7 +108,7 @@ class Stored(Observations):
         """Random cells for each of some steps, the same ones for every tensor."""
 
     @abstractmethod
-    def split(self, share: float, stream: Stream) -> tuple["Stored", "Stored"]:
+    def split(self, share: float, stream: Stream) -> tuple[Stored, Stored]:
         """One tensor without a random share of its cells, and with only those."""
 
     @abstractmethod

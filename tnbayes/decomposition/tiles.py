@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import combinations, product
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from tnbayes.decomposition.observations import NothingObservedError
 from tnbayes.decomposition.weights import cell_weights
 from tnbayes.kernels import form_for
 
-Box: TypeAlias = tuple[slice, ...]
+type Box = tuple[slice, ...]
 
 TILE = 2**20  # cells
 _DEPTH = 64  # cells of a tile that add to one value of a pass's result, at least: writing that then costs little

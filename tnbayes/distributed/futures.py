@@ -87,7 +87,7 @@ class Futures(Sharded):
         parts = [part for part, size in zip(self.parts, sizes, strict=True) if size]
         return replace(self, parts=parts, sizes=[size for size in sizes if size])
 
-    def _map(self, call: "_Call", arguments: tuple) -> list[Any]:
+    def _map(self, call: _Call, arguments: tuple) -> list[Any]:
         """A model travels inside the call, however large. Scattered instead, it could not be recovered."""
         parts = [argument.parts for argument in arguments if isinstance(argument, Futures)]
         assert all(argument.sizes == self.sizes for argument in arguments if isinstance(argument, Futures))

@@ -9,6 +9,8 @@ from typing import Any
 import dask
 import dask.array
 import numpy as np
+lazy import pandas
+lazy from dask.dataframe.dask_expr._expr import are_co_aligned
 
 from tnbayes.backend import namespace, to_numpy
 from tnbayes.backend.arrays import is_dask
@@ -46,8 +48,6 @@ def are_of_one_frame(*values: Any) -> bool:
     """Whether all are Dask frames or series that were made, partition by partition, from the same one."""
     if not all(hasattr(own, "map_partitions") for own in values):
         return False
-    from dask.dataframe.dask_expr._expr import are_co_aligned
-
     return are_co_aligned(*(own.expr for own in values))
 
 
@@ -126,8 +126,6 @@ def _called(function: Callable, arguments: Sequence) -> Any:
 
 
 def _boxed(*parts: Any) -> Any:
-    import pandas  # which Dask's frames have brought in
-
     return pandas.Series([parts], dtype=object)
 
 

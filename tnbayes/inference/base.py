@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -15,7 +15,7 @@ from tnbayes.features import FeatureMap
 from tnbayes.fitting import History
 from tnbayes.likelihoods import Mixture
 
-NoiseChoice: TypeAlias = float | str | Mixture  # a known standard deviation; "auto", "constant", "varying" or "probit"
+type NoiseChoice = float | str | Mixture  # a known standard deviation; "auto", "constant", "varying" or "probit"
 
 
 @dataclass(frozen=True)

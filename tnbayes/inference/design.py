@@ -66,7 +66,7 @@ class Design:
         """Dask weighs this before it moves a shard."""
         return self.n_rows * len(self.columns) * (8 + np.dtype(self.dtype).itemsize)
 
-    def network(self, rank: int, workers: Workers, *, intercept: bool = False) -> "Network":
+    def network(self, rank: int, workers: Workers, *, intercept: bool = False) -> Network:
         """A rank that has outgrown the groups gets a design without them."""
         if self._ungrouped and best_groups(len(self.dims) - 1, rank - intercept, self.xp) == 1:
             return self._ungrouped().network(rank, workers, intercept=intercept)

@@ -27,7 +27,7 @@ class ShardedDesign(NamedTuple):
     widths: list[int]  # of each column's band
     xp: Any = np  # of the solver. Each shard has its own
 
-    def network(self, rank: int, workers: Workers, *, intercept: bool = False) -> "ShardedNetwork":
+    def network(self, rank: int, workers: Workers, *, intercept: bool = False) -> ShardedNetwork:
         return ShardedNetwork(self, rank, intercept)
 
 

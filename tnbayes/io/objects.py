@@ -8,15 +8,16 @@ import dataclasses
 import inspect
 from collections.abc import Mapping
 from functools import cache, cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from tnbayes.backend import namespace, to_numpy
 from tnbayes.io import classes, values
 from tnbayes.tensor import CPTensor
+lazy from tnbayes.io.consistency import check
 
-Record: TypeAlias = dict[str, Any]
+type Record = dict[str, Any]
 """Its "class" and "fields", and "is_users" if that is not one of tnbayes's; or, with the class "array", its "value"."""
 
 _MAX_DEPTH = 40
@@ -94,8 +95,6 @@ def unpack(root: Any, records: list[Record], own: dict[str, type]) -> Any:
         else:
             built.append(unpacked(record["value"]))
         if hasattr(built[-1], "get_params"):
-            from tnbayes.io.consistency import check  # which is slow to load, and no tensor needs
-
             check(built[-1])
     return unpacked(root)
 

@@ -9,6 +9,7 @@ from itertools import islice
 from typing import IO, Any
 
 import numpy as np
+lazy from scipy.sparse import coo_array
 
 from tnbayes import checks
 
@@ -29,8 +30,6 @@ def read_tns(path: str | os.PathLike[str], *, shape: Sequence[int] | None = None
 
 
 def _read(path: str, shape: Sequence[int] | None) -> Any:
-    from scipy.sparse import coo_array
-
     first = next(_entries(path), None)
     if first is None:
         raise ValueError(f"{path} holds no entries.")

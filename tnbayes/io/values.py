@@ -5,11 +5,11 @@ import os
 from collections.abc import Callable, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+lazy import pandas
 
 from tnbayes.backend import require_memory
 
@@ -92,7 +92,7 @@ def _dtype(name: str) -> np.dtype:
 def _pandas_label(name: str, *arguments: tuple[str, Any]) -> Any:
     if name not in _PANDAS:
         raise ValueError(f"it declares a label of type {name}")
-    return getattr(import_module("pandas"), name)(**dict(arguments))
+    return getattr(pandas, name)(**dict(arguments))
 
 
 def _seed_sequence(state: Mapping[str, Any]) -> np.random.SeedSequence:

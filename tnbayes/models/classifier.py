@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin
@@ -22,7 +22,7 @@ from tnbayes.models.cells import is_missing_value
 from tnbayes.models.lazy import scored, takes_dask
 from tnbayes.models.rows import Rows, Source
 
-ClassWeight: TypeAlias = Mapping[Any, float] | str | None
+type ClassWeight = Mapping[Any, float] | str | None
 
 
 class Classifier(ClassifierMixin, Bayesian):

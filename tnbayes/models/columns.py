@@ -83,7 +83,7 @@ class Column:
             return namespace(x).where(x != x, not self.has_missing, x != float(self.values[0]))
         return self.is_unknown(x) & ~((x != x) & self.has_missing)
 
-    def redistributed(self, tally: Tally) -> "Column":
+    def redistributed(self, tally: Tally) -> Column:
         """With the distribution of other codes, none of them new. What those lack of the old kinds has a share of 0."""
         own, shares = _distribution(tally, self.is_categorical)
         old = self.values if self.is_categorical or self.is_constant else self.values[np.isnan(self.values)]

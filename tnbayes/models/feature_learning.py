@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -24,7 +24,7 @@ from tnbayes.models.classifier import Classifier, ClassWeight
 from tnbayes.models.lazy import takes_dask
 from tnbayes.models.maps import Choice, choose
 
-Features: TypeAlias = Sequence[FeatureMap | Mapping[Any, FeatureMap]] | str
+type Features = Sequence[FeatureMap | Mapping[Any, FeatureMap]] | str
 
 _ALS_RANK, _BETA = 16, 0.1
 

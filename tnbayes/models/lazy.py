@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable
 from functools import partial, wraps
 from inspect import signature
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -13,12 +13,12 @@ from tnbayes.backend import Stream
 from tnbayes.backend.arrays import is_dask
 from tnbayes.distributions import Predictive
 from tnbayes.models.table import Encoded
+lazy from tnbayes.distributed.partitions import are_of_one_frame, by_partition, fetched, in_one_order
 
-Method = TypeVar("Method", bound=Callable)
 _METHODS = "mean", "std", "var", "median", "interval", "ppf", "pdf", "logpdf", "cdf", "sf"
 
 
-def takes_dask(axis: int = 0) -> Callable[[Method], Method]:
+def takes_dask[Method: Callable](axis: int = 0) -> Callable[[Method], Method]:
     """Lets a method take a Dask X. It must give an array, or a tuple of them, whose rows lie along `axis`."""
 
     def decorate(method: Method) -> Method:
@@ -44,8 +44,6 @@ def scored(model: Any, X: Any, y: Any, sample_weight: Any) -> dict[str, Any]:
 
 
 def _fetched(model: Any, table: Any, given: list) -> list:
-    from tnbayes.distributed.partitions import are_of_one_frame, fetched, in_one_order
-
     if are_of_one_frame(table, *given):
         return fetched(lambda rows, *own: (model.predict(rows), *own), table, given)
     in_one_order(table, *filter(is_dask, given))
@@ -72,8 +70,6 @@ class LazyPredictive:
 
 def _lazily(function: Callable, model: Any, table: Any, arguments: tuple, axis: int) -> Any:
     """A trial on one row checks the arguments at once, and shows the results' shapes and types."""
-    from tnbayes.distributed.partitions import by_partition
-
     check_is_fitted(model)
     if getattr(table, "ndim", None) != 2:
         raise ValueError("X must be a Dask frame, or a Dask array of 2 dimensions.")

@@ -13,6 +13,7 @@ from tnbayes.inference.copies import row_hashes
 from tnbayes.models.columns import Column
 from tnbayes.models.table import Table, as_table, check_weights, encode, tally
 from tnbayes.models.tally import Tally
+lazy from tnbayes.distributed.partitions import as_shards
 
 
 class Rows(NamedTuple):
@@ -44,8 +45,6 @@ class Source:
     def __init__(self, X: Any, y: Any, sample_weight: Any) -> None:
         self._table: Any
         if is_dask(X):
-            from tnbayes.distributed.partitions import as_shards
-
             if getattr(X, "ndim", 2) != 2:
                 raise ValueError(f"X must have 2 dimensions, got a Dask collection of {X.ndim}.")
             self._table, y, sample_weight = as_shards(X, y=y, sample_weight=sample_weight)

@@ -26,7 +26,7 @@ class Tally:
     weights: np.ndarray
     is_exact: bool = True
     order: tuple[str, ...] = ()
-    readings: dict[Reading, "Tally"] = field(default_factory=dict)  # of the texts that each fits
+    readings: dict[Reading, Tally] = field(default_factory=dict)  # of the texts that each fits
     examples: dict[tuple[Reading, ...], str] = field(default_factory=dict)  # as `text.common_reading` takes them
 
     @classmethod
@@ -59,7 +59,7 @@ class Tally:
     def is_present(self) -> np.ndarray:
         return self.values != "" if self.values.dtype == object else ~np.isnan(self.values)
 
-    def merge(self, other: "Tally") -> "Tally":
+    def merge(self, other: Tally) -> Tally:
         if self.is_empty and not other.is_empty:
             return other.merge(self)
         is_text = self.values.dtype == object
@@ -79,11 +79,11 @@ class Tally:
 
     __add__ = merge
 
-    def encoded(self, numbers: np.ndarray) -> "Tally":
+    def encoded(self, numbers: np.ndarray) -> Tally:
         """With these numbers in the place of its values."""
         return Tally(self.name, self.kind, *_group_numbers(numbers, self.counts, self.weights))
 
-    def as_read(self, reading: Reading) -> "Tally":
+    def as_read(self, reading: Reading) -> Tally:
         """The numbers of a column of text that the reading fits. What it has not counted is missing."""
         numbers = self.readings[reading]
         if not (n_missing := self.counts.sum() - numbers.counts.sum()):

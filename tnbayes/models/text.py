@@ -7,11 +7,11 @@ import datetime as dt
 import re
 from collections.abc import Collection
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any
 
 from tnbayes.models.cells import measure
 
-Reading: TypeAlias = tuple[str, str]
+type Reading = tuple[str, str]
 
 _MISSING = {
     "",

@@ -4,6 +4,9 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
+lazy from matplotlib import pyplot
+lazy from matplotlib.dates import ConciseDateFormatter
+lazy from sklearn.utils.validation import check_is_fitted
 
 from tnbayes.backend import to_numpy
 
@@ -41,8 +44,6 @@ def chosen_output(model: Any, output: Any) -> Output:
 
 
 def check_model(model: Any) -> None:
-    from sklearn.utils.validation import check_is_fitted
-
     if not hasattr(model, "sobol_indices"):
         raise TypeError(f"model must be an estimator of tnbayes, got {type(model).__name__}.")
     check_is_fitted(model)
@@ -56,10 +57,10 @@ def one_row(model: Any, X: Any) -> np.ndarray:
 
 def subplots(*grid: int, **options: Any) -> tuple[Any, Any]:
     try:
-        from matplotlib import pyplot
+        make = pyplot.subplots
     except ImportError as error:
         raise ImportError("Plots need matplotlib: install tnbayes with the extra [plot].") from error
-    return pyplot.subplots(*grid, layout="constrained", **options)
+    return make(*grid, layout="constrained", **options)
 
 
 def axes(ax: Any) -> Any:
@@ -105,7 +106,5 @@ def place(axis: Any, column: Any, codes: np.ndarray) -> np.ndarray:
         return points / _DAY
     axis.update_units(points)
     if points.dtype.kind == "M":
-        from matplotlib.dates import ConciseDateFormatter
-
         axis.set_major_formatter(ConciseDateFormatter(axis.get_major_locator()))
     return np.asarray(axis.convert_units(points), float)

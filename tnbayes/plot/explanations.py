@@ -16,6 +16,7 @@ from tnbayes.plot.axes import (
     one_row,
     place,
 )
+lazy from tnbayes.models.explained import pair_points
 
 _MOST_BARS = 20
 
@@ -50,8 +51,6 @@ def effect(model: Any, column: Any, *, coverage: float = 0.95, output: Any = Non
 
 def interaction(model: Any, columns: Any, *, coverage: float = 0.95, output: Any = None, ax: Any = None) -> Any:
     """What two columns add beyond their own effects. It is hatched where the credible interval includes 0."""
-    from tnbayes.models.explained import pair_points
-
     chosen = chosen_output(model, output)
     result = model.effect(columns, coverage=coverage)
     if len(result.columns) != 2:

@@ -6,6 +6,7 @@ import numpy as np
 
 from tnbayes.backend import to_numpy
 from tnbayes.plot.axes import PLAIN, Output, axes, check_model, chosen_output, place
+lazy from tnbayes.models.table import column_index
 
 _BINS = 10
 
@@ -24,8 +25,6 @@ def bands(
 
     Rows go along a numeric `column`, by default the only one. With several and none named, they go by their prediction.
     """
-    from tnbayes.models.table import column_index
-
     chosen, distribution = chosen_output(model, output), _distribution(model, X)
     mean, lower, upper = (chosen.of(part) for part in (distribution.mean(), *distribution.interval(coverage)))
     targets = None if y is None else chosen.of(_targets(y, distribution))

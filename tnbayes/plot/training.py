@@ -6,6 +6,7 @@ import numpy as np
 
 from tnbayes import checks
 from tnbayes.plot.axes import PLAIN, axes, chosen_output, draw_intervals, label_ticks, one_row
+lazy from tnbayes.explanations.shapley import shapley
 
 
 def history(model: Any, *, output: Any = None, ax: Any = None) -> Any:
@@ -24,8 +25,6 @@ def history(model: Any, *, output: Any = None, ax: Any = None) -> Any:
 
 def traces(model: Any, X: Any, *, output: Any = None, ax: Any = None) -> Any:
     """Each chain's kept draws of the function, at a table of one row. Chains that agree overlap."""
-    from tnbayes.explanations.shapley import shapley
-
     chosen, x = chosen_output(model, output), one_row(model, X)
     k, record = chosen.position, model._fits[chosen.position].history.traces
     if "r_hat" not in record:

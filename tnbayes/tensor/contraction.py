@@ -4,6 +4,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+lazy import opt_einsum
 
 from tnbayes import checks
 from tnbayes.backend import Array, as_float, namespace, require_memory
@@ -28,7 +29,5 @@ def contract(subscripts: str, *operands: Array, memory_limit: float = 2**30) -> 
 @lru_cache(maxsize=1024)
 def _plan(subscripts: str, shapes: tuple[tuple[int, ...], ...], limit: int) -> tuple[Any, int]:
     """The planned expression, and the number of values in the largest array that it makes."""
-    import opt_einsum
-
     path, info = opt_einsum.contract_path(subscripts, *shapes, shapes=True, memory_limit=limit)
     return opt_einsum.contract_expression(subscripts, *shapes, optimize=path), int(info.largest_intermediate)

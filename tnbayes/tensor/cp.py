@@ -26,7 +26,7 @@ class CPTensor(tuple):
         try:
             weights, factors = cp_tensor
             factors = list(factors)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise TypeError("A CP tensor is a pair (weights, factors); weights may be None.") from None
         factors = [as_float("factors", factor) for factor in factors]
         if not factors or any(factor.ndim != 2 or factor.shape[1] != factors[0].shape[1] for factor in factors):
@@ -96,13 +96,13 @@ class CPTensor(tuple):
         xp = namespace(self.weights)
         return xp.sqrt(xp.maximum(self._wide_inner(self).real, 0)).astype(np.finfo(self.dtype).dtype)
 
-    def _wide_inner(self, other: "CPTensor") -> Array:
+    def _wide_inner(self, other: CPTensor) -> Array:
         """In double precision: components may cancel, and squares leave the range of float32."""
         pairs = zip(self.factors, other.factors, strict=True)
         grams = math.prod(_wide(mine).conj().T @ _wide(theirs) for mine, theirs in pairs)
         return self.weights.conj() @ grams @ other.weights
 
-    def __add__(self, other: Any) -> "CPTensor":
+    def __add__(self, other: Any) -> CPTensor:
         if isinstance(other, int) and other == 0:  # the start value of sum()
             return self
         other = self._same_shape(other)
@@ -110,7 +110,7 @@ class CPTensor(tuple):
         factors = [xp.concatenate(pair, axis=1) for pair in zip(self.factors, other.factors, strict=True)]
         return CPTensor((xp.concatenate([self.weights, other.weights]), factors))
 
-    def __mul__(self, scalar: Any) -> "CPTensor":
+    def __mul__(self, scalar: Any) -> CPTensor:
         if not isinstance(scalar, Number) and getattr(scalar, "shape", None) != ():
             raise TypeError(f"A CP tensor can only be multiplied by a number, got {type(scalar).__name__}.")
         scalar = scalar.item() if isinstance(scalar, np.generic) else scalar  # keeps float32 from being promoted
@@ -119,19 +119,19 @@ class CPTensor(tuple):
     __radd__ = __add__
     __rmul__ = __mul__
 
-    def __neg__(self) -> "CPTensor":
+    def __neg__(self) -> CPTensor:
         return self * -1
 
-    def __sub__(self, other: Any) -> "CPTensor":
+    def __sub__(self, other: Any) -> CPTensor:
         return self + -CPTensor(other)
 
-    def __truediv__(self, scalar: Any) -> "CPTensor":
+    def __truediv__(self, scalar: Any) -> CPTensor:
         return self * (1 / scalar)
 
     def __repr__(self) -> str:
         return f"CPTensor(shape={self.shape}, rank={self.rank}, dtype={self.dtype})"
 
-    def _same_shape(self, other: Any) -> "CPTensor":
+    def _same_shape(self, other: Any) -> CPTensor:
         other = CPTensor(other)
         if other.shape != self.shape:
             raise ValueError(f"The CP tensors must have the same shape, got {self.shape} and {other.shape}.")

@@ -81,7 +81,7 @@ def emit_address(context: Any, builder: Any, kind: Any, array: Any, index: Seque
     strides = cgutils.unpack_tuple(builder, array.strides)
     if kind.layout == "C":
         strides[-1] = cgutils.intp_t(kind.dtype.bitwidth // 8)
-    offset = reduce(builder.add, map(builder.mul, index, strides), start)
+    offset = reduce(builder.add, map(builder.mul, index, strides, strict=False), start)
     address = builder.gep(builder.bitcast(array.data, cgutils.voidptr_t), [offset])
     return builder.bitcast(address, Vector(kind.dtype).llvm.as_pointer())
 

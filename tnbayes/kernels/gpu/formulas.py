@@ -9,7 +9,7 @@ class _Term:
     def __init__(self, text: str) -> None:
         self.text = text
 
-    def __pow__(self, exponent: float) -> "_Term":
+    def __pow__(self, exponent: float) -> _Term:
         assert exponent == 0.5
         return _Term(f"sqrt({self.text})")
 

@@ -1,11 +1,15 @@
-"""What every iterative solver shares: the record of a fit and the progress bar."""
+"""What every iterative solver shares: the record of a fit, and the reports of its progress."""
 
 import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 lazy from tqdm import tqdm
+
+STOPPED = "A callback stopped the fit."
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,25 @@ class History:
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self.traces[name]
+
+
+class Task:
+    """A solver's main loop, as callbacks see it. This one has none.
+
+    Attributes:
+        is_watched: whether there are callbacks.
+        is_stopped: whether one has asked the loop to stop.
+    """
+
+    is_watched = is_stopped = False
+
+    def loop(self, step_name: str, most_steps: int, fit: Callable[[], Any]) -> AbstractContextManager:
+        """A block around the loop. After a step, `fit` gives the solver's result so far, or None if it has none."""
+        return nullcontext()
+
+    def step(self) -> AbstractContextManager:
+        """A block around each step, in the thread that runs the loop."""
+        return nullcontext()
 
 
 def progress_bar(total: int | None, unit: str, verbose: bool | None) -> Any:

@@ -153,8 +153,15 @@ def best_strength(sweeps: Sweeps, problem: Problem) -> float:
 
 
 @np.errstate(all="ignore")
-def descend(sweeps: Sweeps, problem: Problem, strength: float, max_iter: int | None, tol: float) -> History:
-    """Sweep until the objective has settled."""
+def descend[Result](
+    sweeps: Sweeps,
+    problem: Problem,
+    strength: float,
+    max_iter: int | None,
+    tol: float,
+    fit: Callable[[History], Result],
+) -> Result:
+    """Sweep until the objective has settled. `fit` makes a result of the sweeps as they stand."""
     row_weights, max_iter = beside(problem.row_weights, sweeps.y, problem.dtype), max_iter or _SWEEPS
     checkpoint, objectives, floor = problem.checkpoint.part("descent"), [], 1e-6 * len(problem.y)
     if resumed := checkpoint.state:
@@ -167,17 +174,21 @@ def descend(sweeps: Sweeps, problem: Problem, strength: float, max_iter: int | N
     def has_converged() -> bool:
         return len(objectives) > 1 and tol > 0 and objectives[-2] - objectives[-1] < tol * (objectives[-1] + floor)
 
-    with progress_bar(max_iter, "sweep", problem.verbose) as bar:
+    def result() -> Result:
+        reason = f"A sweep lowered the objective by less than tol={tol:g} of itself."
+        if not has_converged():
+            reason = f"The objective was still falling after {len(objectives)} sweeps. Raise max_iter or tol."
+        return fit(History(len(objectives), has_converged(), reason, {"objective": np.array(objectives)}))
+
+    with progress_bar(max_iter, "sweep", problem.verbose) as bar, problem.task.loop("sweep", max_iter, result):
         bar.update(len(objectives))
-        while len(objectives) < max_iter and not has_converged():
-            objectives.append(sweeps.sweep(strength, row_weights))
-            checkpoint.offer(progress)
-            bar.update()
+        while len(objectives) < max_iter and not has_converged() and not problem.task.is_stopped:
+            with problem.task.step():
+                objectives.append(sweeps.sweep(strength, row_weights))
+                checkpoint.offer(progress)
+                bar.update()
     checkpoint.offer(progress, is_last=True)
-    reason = f"A sweep lowered the objective by less than tol={tol:g} of itself."
-    if not has_converged():
-        reason = f"The objective was still falling after {max_iter} sweeps. Raise max_iter or tol."
-    return History(len(objectives), has_converged(), reason, {"objective": np.array(objectives)})
+    return result()
 
 
 def chosen_strength(alpha: float | None, start: Start, problem: Problem, search: Callable[[], float]) -> float:
@@ -196,10 +207,14 @@ def als(problem: Problem, alpha: float | None, max_iter: int | None, tol: float)
         sweeps.go_on_from(problem.start["sweeps"])
     else:
         sweeps.restart()
-    history = descend(sweeps, problem, strength, max_iter, tol)
-    alpha, state = start.alpha(strength) if alpha is None else alpha, {"strength": strength, "sweeps": sweeps.state()}
-    weights, factors = to_numpy(sweeps.weights), to_numpy(sweeps.factors)
-    return PointFit(problem.maps, alpha, sweeps.intercept, weights, factors, history, state)
+    alpha = start.alpha(strength) if alpha is None else alpha
+
+    def fit(history: History) -> PointFit:
+        weights, factors = to_numpy(sweeps.weights), to_numpy(sweeps.factors)
+        state = {"strength": strength, "sweeps": sweeps.state()}
+        return PointFit(problem.maps, alpha, sweeps.intercept, weights, factors, history, state)
+
+    return descend(sweeps, problem, strength, max_iter, tol, fit)
 
 
 def _moments(weights: Array, values: Array, centre: float) -> tuple[Array, Array, Array]:

@@ -12,7 +12,7 @@ from tnbayes.backend.shards import each
 from tnbayes.backend.threads import Workers
 from tnbayes.checkpoint import Checkpoint, State
 from tnbayes.features import FeatureMap
-from tnbayes.fitting import History
+from tnbayes.fitting import History, Task
 from tnbayes.likelihoods import Mixture
 
 type NoiseChoice = float | str | Mixture  # a known standard deviation; "auto", "constant", "varying" or "probit"
@@ -35,6 +35,7 @@ class Problem:
     start: State | None = None  # the `state` of an earlier fit with these maps, to go on from
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
     n_outputs: int = 1  # that share the budget of draws
+    task: Task = field(default_factory=Task)
 
     def placed(self, work: float, n_bytes: float, cure: str) -> Array:
         """The table on the device that suits a job, as for `backend.select`. Each shard chooses for itself."""

@@ -100,15 +100,23 @@ class Ensemble:
     def n_sweeps(self) -> int:
         return self.n_warm_up + self.n_sampled
 
+    @property
+    def can_stop(self) -> bool:
+        """Whether the chains are level, with draws enough for the diagnostics."""
+        return len({len(sampler.errors) for sampler in self.samplers}) == 1 and len(self.samplers[0].draws) >= 4
+
     def advance(self) -> None:
-        """Run every chain on, until it has made `n_sweeps`."""
+        """Run every chain on, until it has made `n_sweeps`. A callback may lower that number."""
         self._bar.total = max(self._bar.total, self.n_sweeps * len(self.samplers))
         run_each = self._problem.workers.map if self._in_threads else map
         while any(len(sampler.errors) < self.n_sweeps for sampler in self.samplers):
-            list(run_each(self._run, self.samplers))
-            if not math.isfinite(float(sum(sampler.errors[-1] for sampler in self.samplers))):
-                raise FloatingPointError("A chain diverged. Use a bounded feature map, and float64 if you did not.")
-            self._problem.checkpoint.offer(self.progress)
+            with self._problem.task.step():
+                list(run_each(self._run, self.samplers))
+                if not math.isfinite(float(sum(sampler.errors[-1] for sampler in self.samplers))):
+                    raise FloatingPointError("A chain diverged. Use a bounded feature map, and float64 if you did not.")
+                self._problem.checkpoint.offer(self.progress)
+            if self._problem.task.is_stopped and self.can_stop:
+                self.n_sampled = len(self.samplers[0].errors) - self.n_warm_up
 
     def state(self) -> State:
         """For a later fit to start from."""
@@ -161,7 +169,7 @@ class Ensemble:
                 sampled = len(sampler.errors) + 1 - self.n_warm_up
                 sampler.sweep(keep=sampled > 0 and sampled % self.thinning == 0)
                 self._bar.update()
-                if self._problem.checkpoint.is_due:
+                if self._problem.checkpoint.is_due or self._problem.task.is_watched:
                     return
 
     def _grow(self) -> bool:

@@ -69,7 +69,28 @@ class Gibbs(Inference):
         warm_up = min(checks.integer("warm_up", self.warm_up, STAGES), max_iter // 2)
         n_draws = _MOST_DRAWS if self.n_draws is None else checks.integer("n_draws", self.n_draws)
         per_chain = max(4, n_draws // n_chains)
-        with progress_bar(3 * warm_up // 2 * n_chains, "sweep", problem.verbose) as bar, np.errstate(all="ignore"):
+
+        def diagnosis() -> History:
+            traces = (diagnose_classes if is_probit else diagnose)(chains.samplers)
+            error, n_sweeps = math.sqrt(np.mean(traces["monte_carlo_error"] ** 2)), len(chains.samplers[0].errors)
+            reason = f"The Monte Carlo error of the predicted mean is {error:.2f} of the predictive spread."
+            if error > tol:
+                reason += f" That is above tol={tol:g}, after {n_sweeps} sweeps. Raise max_iter or tol."
+            return History(n_sweeps, error <= tol, reason, traces)
+
+        def result(history: History) -> GibbsFit:
+            squares = np.array([to_numpy(chains.xp.stack(sampler.errors)) for sampler in chains.samplers])
+            history.traces["squared_error"] = chains.target.scale**2 * squares
+            n_kept = per_chain if self.n_draws else _within_budget(chains.samplers, problem, per_chain)
+            fit, wild = self._fit_type(chains, problem, n_kept, history), chains.verdicts.wild
+            fit.wild_rows = wild if merged_into is None else np.flatnonzero(np.isin(merged_into, wild))
+            return fit
+
+        with (
+            progress_bar(3 * warm_up // 2 * n_chains, "sweep", problem.verbose) as bar,
+            problem.task.loop("sweep", max_iter, lambda: result(diagnosis()) if chains.can_stop else None),
+            np.errstate(all="ignore"),
+        ):
             chains = Ensemble(problem, self._plan(problem, per_chain), n_chains, bar)
             chains.warm_up(warm_up // STAGES, max_iter // 2)
             if not chains.n_sampled:
@@ -78,9 +99,8 @@ class Gibbs(Inference):
                 chains.thinning = max(1, chains.n_sampled // per_chain)
             while True:
                 chains.advance()
-                traces = (diagnose_classes if is_probit else diagnose)(chains.samplers)
-                error = math.sqrt(np.mean(traces["monte_carlo_error"] ** 2))
-                if error <= tol or chains.n_sweeps + chains.n_sampled > max_iter:
+                history = diagnosis()
+                if history.converged or problem.task.is_stopped or chains.n_sweeps + chains.n_sampled > max_iter:
                     break
                 chains.n_sampled *= 2
                 if len(chains.samplers[0].draws) >= per_chain:
@@ -88,16 +108,7 @@ class Gibbs(Inference):
                     for sampler in chains.samplers:
                         sampler.draws = sampler.draws[1::2]
         problem.checkpoint.offer(chains.progress, is_last=True)
-        reason = f"The Monte Carlo error of the predicted mean is {error:.2f} of the predictive spread."
-        if error > tol:
-            reason += f" That is above tol={tol:g}, after {chains.n_sweeps} sweeps. Raise max_iter or tol."
-        squares = np.array([to_numpy(chains.xp.stack(sampler.errors)) for sampler in chains.samplers])
-        traces["squared_error"] = chains.target.scale**2 * squares
-        n_kept = per_chain if self.n_draws else _within_budget(chains.samplers, problem, per_chain)
-        fit = self._fit_type(chains, problem, n_kept, History(chains.n_sweeps, error <= tol, reason, traces))
-        wild = chains.verdicts.wild
-        fit.wild_rows = wild if merged_into is None else np.flatnonzero(np.isin(merged_into, wild))
-        return fit
+        return result(history)
 
     def _plan(self, problem: Problem, n_draws: int) -> Plan:
         n_rows, n_columns, maps, dims = len(problem.x), len(problem.maps), problem.maps, [m.dim_ for m in problem.maps]

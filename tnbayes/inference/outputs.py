@@ -10,7 +10,7 @@ from scipy.special import ndtr
 from tnbayes.backend import Array, Stream, namespace, scipy_module, to_numpy
 from tnbayes.backend.shards import first_rows, gathered
 from tnbayes.checkpoint import State
-from tnbayes.fitting import History
+from tnbayes.fitting import STOPPED, History, Task
 from tnbayes.inference.base import Fit, NoiseChoice, Problem
 from tnbayes.inference.gibbs_fit import left_out
 from tnbayes.inference.probit import LATENT_STD, inverse_mills_ratio
@@ -42,14 +42,17 @@ def fit_each(
     problem: Problem,
     targets: Sequence[Callable[[], tuple[Array, NoiseChoice]]],
     starts: Sequence[State] | None,
+    tasks: Sequence[Task],
 ) -> tuple[list[Any], History]:
     """The fit of each target's `(y, noise)`, and the history of the one that went worst."""
-    fits = []
-    for k, target in enumerate(targets):
+    fits, problem = [], replace(problem, n_outputs=len(targets))
+    for k, (target, task) in enumerate(zip(targets, tasks, strict=True)):
         (y, noise), start, checkpoint = target(), starts[k] if starts else None, problem.checkpoint.part(k)
-        fits.append(run(replace(problem, y=y, noise=noise, start=start, checkpoint=checkpoint, n_outputs=len(targets))))
+        fits.append(run(replace(problem, y=y, noise=noise, start=start, checkpoint=checkpoint, task=task)))
+        if task.is_stopped:
+            fits[k].history = replace(fits[k].history, stop_reason=STOPPED)
     histories = [fit.history for fit in fits]
-    worst = max(histories, key=lambda history: (not history.converged, history.n_iter))
+    worst = max(histories, key=lambda own: (not own.converged, own.stop_reason != STOPPED, own.n_iter))
     return fits, replace(worst, n_iter=max(history.n_iter for history in histories))
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -58,30 +59,37 @@ class Schedule:
         """From 0 to 1 over the warm-up, and 1 after it."""
         return min(1.0, (self._steps + 1) / (self._warm_up + 1))
 
-    def rounds(self, solver_state: Callable[[], State]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Each round's batches and rates. Append its score to `scores`: a round without one is run again."""
+    def rounds(self, solver_state: Callable[[], State], fit: Callable[[], Any]) -> Iterator[tuple[np.ndarray, ...]]:
+        """Each round's batches and rates. Append its score to `scores`: a round without one is run again.
+
+        `fit` is as for `Task.loop`.
+        """
 
         def progress() -> State:
             course, generator = state_of(self, _COURSE), self._generator.bit_generator.state
             return {"course": course, "generator": generator, "solver": solver_state()}
 
-        with progress_bar(self.max_iter, "epoch", self.problem.verbose) as bar:
-            while self._steps < self._end:
-                n_steps = min(self._round, self._end - self._steps)
-                self.shuffle()
-                rows, self._queue = np.split(self._queue, [n_steps * self.batch_size])
-                cooling = np.minimum(1, 4 * (1 - (self._steps + np.arange(n_steps)) / self._end))
-                yield rows.reshape(n_steps, -1), cooling * adam_rates(self.learning_rate, self._steps, n_steps)
-                self.n_tried += n_steps
-                if len(self.scores) == len(self._epochs):
-                    continue
-                self._steps += n_steps
-                self._epochs.append(self._steps * self.batch_size / self.n_rows)
-                bar.update(int(self._epochs[-1]) - bar.n)
-                if not self._converged and 4 * self._steps <= 3 * self._end and self._has_levelled():
-                    self._converged, self._end = True, self._steps * 4 // 3
-                self.problem.checkpoint.offer(progress)
+        task, most_rounds = self.problem.task, -((self._steps - self._end) // self._round)
+        with progress_bar(self.max_iter, "epoch", self.problem.verbose) as bar, task.loop("round", most_rounds, fit):
+            while self._steps < self._end and not task.is_stopped:
+                with task.step():
+                    yield from self._next_round()
+                    bar.update(int(self._epochs[-1]) - bar.n)
+                    self.problem.checkpoint.offer(progress)
         self.problem.checkpoint.offer(progress, is_last=True)
+
+    def _next_round(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        n_steps = min(self._round, self._end - self._steps)
+        while len(self.scores) == len(self._epochs):
+            self.shuffle()
+            rows, self._queue = np.split(self._queue, [n_steps * self.batch_size])
+            cooling = np.minimum(1, 4 * (1 - (self._steps + np.arange(n_steps)) / self._end))
+            yield rows.reshape(n_steps, -1), cooling * adam_rates(self.learning_rate, self._steps, n_steps)
+            self.n_tried += n_steps
+        self._steps += n_steps
+        self._epochs.append(self._steps * self.batch_size / self.n_rows)
+        if not self._converged and 4 * self._steps <= 3 * self._end and self._has_levelled():
+            self._converged, self._end = True, self._steps * 4 // 3
 
     def shuffle(self) -> None:
         """Have the next round's rows ready. Called while a GPU works on the present round, it costs nothing.

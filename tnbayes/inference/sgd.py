@@ -40,8 +40,14 @@ def sgd(problem: Problem, alpha: float | None, max_iter: int | None, tol: float)
     def progress() -> State:
         return stored({"flat": q.flat, "moments": steps.moments, "objectives": objectives})
 
+    def fit() -> PointFit:
+        host, used = q.like(move(q.flat, np, np.float64)), start.alpha(strength) if alpha is None else alpha
+        history = schedule.history("objective", objective=np.array(objectives))
+        factors, state = start.constant[:, :, None] + host.shift, {"strength": strength, "flat": host.flat}
+        return PointFit(problem.maps, used, float(host.intercept[0]), host.weights, factors, history, state)
+
     with np.errstate(all="ignore"):
-        for batches, rates in schedule.rounds(progress):
+        for batches, rates in schedule.rounds(progress, fit):
             error = 0.0
             for first in range(0, len(rates), _BURST):
                 factors = constant[:, :, None] + q.shift
@@ -53,8 +59,4 @@ def sgd(problem: Problem, alpha: float | None, max_iter: int | None, tol: float)
                 error += steps(data, batches[first : first + _BURST], rates[first : first + _BURST])
             objectives.append(finite(float(error / batches.size + abs(push.weights @ q.weights)) * n_rows / 2))
             schedule.scores.append(-math.log(objectives[-1] + 1e-6 * n_rows))
-    q = q.like(move(q.flat, np, np.float64))
-    history = schedule.history("objective", objective=np.array(objectives))
-    alpha, factors = start.alpha(strength) if alpha is None else alpha, start.constant[:, :, None] + q.shift
-    state = {"strength": strength, "flat": q.flat}
-    return PointFit(problem.maps, alpha, float(q.intercept[0]), q.weights, factors, history, state)
+    return fit()

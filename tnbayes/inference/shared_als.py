@@ -16,7 +16,7 @@ import numpy as np
 from tnbayes.backend import Array, move, namespace, to_numpy
 from tnbayes.checkpoint import State
 from tnbayes.features.candidates import Candidates
-from tnbayes.fitting import History
+from tnbayes.fitting import History, Task
 from tnbayes.inference.als import DAMPING, Sweeps, best_strength, chosen_strength, descend
 from tnbayes.inference.base import Problem
 from tnbayes.inference.dense import as_band
@@ -151,7 +151,8 @@ def _search(sweeps: SharedSweeps, problem: Problem, max_iter: int | None, tol: f
         return best_strength(sweeps, problem)
     sweeps.penalty = penalty._replace(kind="unit_norm")
     strength = best_strength(sweeps, problem)
-    descend(sweeps, replace(problem, checkpoint=problem.checkpoint.part("unit norm")), strength, max_iter, tol)
+    unwatched = replace(problem, checkpoint=problem.checkpoint.part("unit norm"), task=Task())
+    descend(sweeps, unwatched, strength, max_iter, tol, lambda history: None)
     return sweeps.change_penalty(penalty, strength)
 
 
@@ -165,11 +166,14 @@ def shared_als(
     if problem.start:
         sweeps.go_on_from(problem.start["sweeps"])
     strength = chosen_strength(alpha, start, problem, lambda: _search(sweeps, problem, max_iter, tol))
-    history = descend(sweeps, problem, strength, max_iter, tol)
-    if not sweeps.lambdas.any() and problem.y.any():
-        reason = "Every lambda is 0, so the model is a constant. Lower beta or alpha."
-        history = replace(history, converged=False, stop_reason=reason)
     alpha = start.alpha(strength) if alpha is None else alpha
-    weights, factors = to_numpy(sweeps.weights), to_numpy(sweeps.factors)
-    state = {"strength": strength, "sweeps": sweeps.state()}
-    return SharedFit(columns, alpha, sweeps.intercept, sweeps.lambdas, weights, factors, history, state)
+
+    def fit(history: History) -> SharedFit:
+        if not sweeps.lambdas.any() and problem.y.any():
+            reason = "Every lambda is 0, so the model is a constant. Lower beta or alpha."
+            history = replace(history, converged=False, stop_reason=reason)
+        weights, factors = to_numpy(sweeps.weights), to_numpy(sweeps.factors)
+        state = {"strength": strength, "sweeps": sweeps.state()}
+        return SharedFit(columns, alpha, sweeps.intercept, sweeps.lambdas, weights, factors, history, state)
+
+    return descend(sweeps, problem, strength, max_iter, tol, fit)

@@ -109,8 +109,24 @@ class _Variational(Inference):
         def progress() -> State:
             return variances() | {"rollback": rollback.state(), "errors": [*errors]}
 
+        def fit() -> VariationalFit:
+            host = q.like(move(q.flat, np, np.float64))
+            shift, variance = host.dense()
+            return VariationalFit(
+                posterior=self._posterior(host, prior_mean),
+                maps=maps,
+                noise_scale=math.sqrt(term.variance),
+                noise_mixture=term.mixture,
+                history=schedule.history("elbo", **{term.ERROR: np.array(errors)}),
+                state=variances() | {"flat": host.flat},
+                intercept=float(host.intercept[0]),
+                weights=host.weights,
+                mean=prior_mean[:, :, None] + shift,
+                variance=variance,
+            )
+
         with np.errstate(all="ignore"):  # a divergence is taken back
-            for batches, rates in schedule.rounds(progress):
+            for batches, rates in schedule.rounds(progress, fit):
                 rollback.keep(prior_variance, term.variance)
                 kl_weight, precision = kl_share * _FIRST_KL_WEIGHT ** (1 - schedule.warmth), 1 / prior_variance
                 objective = term.objective(q, batches, precision.astype(dtype), kl_weight)
@@ -125,21 +141,7 @@ class _Variational(Inference):
                 term.learn(error)
                 errors.append(error)
                 schedule.scores.append(term.log_likelihood(error) - kl_share * kl)
-
-        q = q.like(move(q.flat, np, np.float64))
-        shift, variance = q.dense()
-        return VariationalFit(
-            posterior=self._posterior(q, prior_mean),
-            maps=maps,
-            noise_scale=math.sqrt(term.variance),
-            noise_mixture=term.mixture,
-            history=schedule.history("elbo", **{term.ERROR: np.array(errors)}),
-            state=variances() | {"flat": q.flat},
-            intercept=float(q.intercept[0]),
-            weights=q.weights,
-            mean=prior_mean[:, :, None] + shift,
-            variance=variance,
-        )
+        return fit()
 
 
 class MeanField(_Variational):

@@ -1,5 +1,6 @@
 """What the estimators share: turning the user's data into a `Problem`, and solving it."""
 
+import copy
 import math
 import warnings
 from abc import abstractmethod
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 
 import joblib
 import numpy as np
+from sklearn.callback import CallbackSupportMixin
 from sklearn.exceptions import ConvergenceWarning
 
 from tnbayes import checks
@@ -17,9 +19,10 @@ from tnbayes.backend.arrays import is_dask
 from tnbayes.backend.threads import Workers
 from tnbayes.checkpoint import Checkpoint, fixed_seed
 from tnbayes.features import Categorical, FeatureMap, QuantizedFourier
-from tnbayes.fitting import History
+from tnbayes.fitting import STOPPED, History
 from tnbayes.inference.base import NoiseChoice, Problem
 from tnbayes.inference.outputs import fit_each
+from tnbayes.models.callbacks import Callbacks
 from tnbayes.models.columns import learn
 from tnbayes.models.explained import Explained
 from tnbayes.models.maps import Choice, choose
@@ -39,11 +42,10 @@ class Job(NamedTuple):
     solve: Callable[[Problem], Any]
     default_features: Callable[[int], Any]
     rank: int | None
-    present: Callable[[Rows], None]  # sets the fitted attributes
     takes_dask: bool = False
 
 
-class Model(Explained):
+class Model(CallbackSupportMixin, Explained):
     _has_ridge = False  # whether weights are drawn towards 0, so that categories need a constant among their functions
     features: Any
     dtype: Any
@@ -51,34 +53,47 @@ class Model(Explained):
     verbose: bool | None
     warm_start: bool
     history_: History
+    n_iter_: int
+    _structure: dict[str, str]  # the last fit's `_fixed_settings`
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
-    def _run(self, job: Job, X: Any, y: Any, sample_weight: Any, checkpoint: FilePath | None) -> None:
+    def _run(self, job: Job, X: Any, y: Any, sample_weight: Any, checkpoint: FilePath | None, params: dict) -> None:
         dtype, is_warm = checks.precision(self.dtype), self._is_warm()
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         if is_dask(X) and not job.takes_dask:
             raise TypeError(_IN_MEMORY_ONLY)
+        callbacks = Callbacks(self, X, y, sample_weight, params)
+        self.__dict__.pop("feature_importances_", None)
         if not is_warm:
             self._forget()
         rows, maps = self._rows(Source(X, y, sample_weight), job, is_warm)
         targets, starts = self._targets(rows, y, is_warm), [fit.state for fit in self._fits] if is_warm else None
+
+        def finish(model: Model, fits: list, history: History) -> Model:
+            model._fits, model.history_, model.n_iter_ = fits, history, history.n_iter
+            model._stream, model._structure = stream, self._fixed_settings()
+            if is_warm:
+                model._columns = redistributed(self._columns, rows)
+            model._present(rows)
+            return model
+
         with (
+            callbacks.tasks(len(targets), lambda fit: finish(copy.copy(self), [fit], fit.history)) as tasks,
             Checkpoint(checkpoint, lambda: self._digest(rows, is_warm)) as saved,
             Workers(self.n_jobs) as workers,
         ):
             stream = saved.stream(Stream.from_seed(self.random_state))
             problem = Problem(*rows[:3], maps, job.rank, "auto", dtype, stream, workers, self.verbose, checkpoint=saved)
-            self._fits, self.history_ = fit_each(job.solve, problem, targets, starts)
-            self._stream, self._structure, self.n_iter_ = stream, self._fixed_settings(), self.history_.n_iter
-            if is_warm:
-                self._columns = redistributed(self._columns, rows)
-                self.__dict__.pop("feature_importances_", None)
-            job.present(rows)
+            finish(self, *fit_each(job.solve, problem, targets, starts, tasks))
+
+    @abstractmethod
+    def _present(self, rows: Rows) -> None:
+        """Set the fitted attributes, from `_fits`."""
 
     @abstractmethod
     def _read_target(self, source: Source, is_warm: bool) -> None:
@@ -153,5 +168,5 @@ class Model(Explained):
         return self.features_
 
     def _warn_if_unconverged(self) -> None:
-        if not self.history_.converged:
+        if not self.history_.converged and self.history_.stop_reason != STOPPED:
             warnings.warn(self.history_.stop_reason, ConvergenceWarning, stacklevel=3)

@@ -64,13 +64,11 @@ class _BTN(Bayesian):
 
     def _job(self) -> Job:
         inference = self._inference()
-        return Job(
-            inference.run,
-            inference.default_features,
-            self._rank(),
-            self._present_posterior,
-            isinstance(inference, Gibbs),
-        )
+        return Job(inference.run, inference.default_features, self._rank(), isinstance(inference, Gibbs))
+
+    def _present(self, rows: Rows) -> None:
+        self._present_posterior(rows)
+        self.features_ = self._fits[0].maps
 
     def _fixed_settings(self) -> dict[str, str]:
         return super()._fixed_settings() | {"inference": type(self._inference()).__name__}
@@ -137,16 +135,18 @@ class BTNRegressor(_BTN, BayesianRegressor):
         self.verbose = verbose
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, checkpoint: FilePath | None = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, checkpoint: FilePath | None = None, **params: Any
+    ) -> Self:
         """Fit the posterior. X, y and the weights may be Dask collections, under Gibbs sampling.
 
         Args:
             sample_weight: a row's weight multiplies its squared error, once the weights are scaled to average 1.
             checkpoint: a file for the fit's progress. The same call goes on from it, and removes it at the end.
+            params: metadata for the callbacks, such as `X_val` and `y_val`. It needs scikit-learn's metadata routing.
         """
         self._noise()
-        self._run(self._job(), X, y, sample_weight, checkpoint)
-        self.features_ = self._fits[0].maps
+        self._run(self._job(), X, y, sample_weight, checkpoint, params)
         self._warn_if_unconverged()
         return self
 
@@ -210,9 +210,10 @@ class BTNClassifier(_BTN, Classifier):
         self.verbose = verbose
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, checkpoint: FilePath | None = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, checkpoint: FilePath | None = None, **params: Any
+    ) -> Self:
         """As for `BTNRegressor`. A row counts as many times as its weight, once the weights are scaled to average 1."""
-        self._run(self._job(), X, y, sample_weight, checkpoint)
-        self.features_ = self._fits[0].maps
+        self._run(self._job(), X, y, sample_weight, checkpoint, params)
         self._warn_if_unconverged()
         return self

@@ -23,6 +23,7 @@ from tnbayes.models.bayesian import Bayesian, BayesianRegressor
 from tnbayes.models.classifier import Classifier, ClassWeight
 from tnbayes.models.lazy import takes_dask
 from tnbayes.models.maps import Choice, choose
+from tnbayes.models.rows import Rows
 
 type Features = Sequence[FeatureMap | Mapping[Any, FeatureMap]] | str
 
@@ -39,8 +40,9 @@ class _SharesATensor(Bayesian):
         given: dict[str, Any] = {"max_iter": self.max_iter, "tol": self.tol}
         return SharedGibbs(**{name: value for name, value in given.items() if value is not None})
 
-    def _mean_lambdas(self) -> np.ndarray:
-        return self._each((fit.posterior.lambdas.mean(axis=1) for fit in self._fits), np.array)
+    def _present(self, rows: Rows) -> None:
+        self._present_posterior(rows)
+        self.lambdas_ = self._each((fit.posterior.lambdas.mean(axis=1) for fit in self._fits), np.array)
 
     def _choose(self, default: list[FeatureMap]) -> list[list[Choice]]:
         candidates = default if isinstance(self.features, str) and self.features == "auto" else self.features
@@ -131,14 +133,15 @@ class FeatureLearningRegressor(_SharesATensor, BayesianRegressor):
         self.verbose = verbose
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, checkpoint: FilePath | None = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, checkpoint: FilePath | None = None, **params: Any
+    ) -> Self:
         """As for `BTNRegressor`, but in memory only."""
-        data, rank = (X, y, sample_weight, checkpoint), self._rank()
+        data, rank = (X, y, sample_weight, checkpoint, params), self._rank()
         if checks.choice("solver", self.solver, ("als", "gibbs")) == "gibbs":
             if self.non_negative:
                 raise ValueError("non_negative needs solver='als'. Under Gibbs sampling, lambda has a Gaussian prior.")
-            self._run(Job(self._sampler().run, _gibbs_candidates, rank, self._present_posterior), *data)
-            self.lambdas_ = self._mean_lambdas()
+            self._run(Job(self._sampler().run, _gibbs_candidates, rank), *data)
         else:
             solve = partial(
                 shared_als,
@@ -147,8 +150,7 @@ class FeatureLearningRegressor(_SharesATensor, BayesianRegressor):
                 tol=1e-3 if self.tol is None else checks.positive("tol", self.tol, or_zero=True),
                 penalty=self._penalty(),
             )
-            self._run(Job(solve, _als_candidates, rank or _ALS_RANK, self._present_estimate), *data)
-            self.lambdas_, self.rank_ = self._each((fit.lambdas for fit in self._fits), np.array), rank or _ALS_RANK
+            self._run(Job(solve, _als_candidates, rank or _ALS_RANK), *data)
         self._warn_if_unconverged()
         return self
 
@@ -157,6 +159,14 @@ class FeatureLearningRegressor(_SharesATensor, BayesianRegressor):
         """The prediction and, on request after Gibbs sampling, its standard deviation, which includes the noise."""
         check_is_fitted(self)
         return super().predict(X, return_std) if return_std or isinstance(self._fits[0], Fit) else self._estimate(X)
+
+    def _present(self, rows: Rows) -> None:
+        if isinstance(self._fits[0], Fit):
+            super()._present(rows)
+        else:
+            self._present_estimate(rows)
+            self.lambdas_ = self._each((fit.lambdas for fit in self._fits), np.array)
+            self.rank_ = len(self._fits[0].weights)
 
     def _noise(self) -> str:
         return "auto" if self.solver == "gibbs" else "constant"
@@ -217,11 +227,11 @@ class FeatureLearningClassifier(_SharesATensor, Classifier):
         self.verbose = verbose
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, checkpoint: FilePath | None = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, checkpoint: FilePath | None = None, **params: Any
+    ) -> Self:
         """As for `BTNClassifier`, but in memory only."""
-        job = Job(self._sampler().run, _gibbs_candidates, self._rank(), self._present_posterior)
-        self._run(job, X, y, sample_weight, checkpoint)
-        self.lambdas_ = self._mean_lambdas()
+        self._run(Job(self._sampler().run, _gibbs_candidates, self._rank()), X, y, sample_weight, checkpoint, params)
         self._warn_if_unconverged()
         return self
 

@@ -16,6 +16,7 @@ from tnbayes.inference.shared_als import shared_als
 from tnbayes.models.base import Job
 from tnbayes.models.lazy import takes_dask
 from tnbayes.models.regressor import Regressor
+from tnbayes.models.rows import Rows
 
 _SOLVERS = {"als": als, "sgd": sgd}
 
@@ -72,7 +73,9 @@ class KernelCPRegressor(Regressor):
         self.verbose = verbose
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, checkpoint: FilePath | None = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, checkpoint: FilePath | None = None, **params: Any
+    ) -> Self:
         """As for `BTNRegressor`. ALS takes Dask collections."""
         solver = _SOLVERS[checks.choice("solver", self.solver, _SOLVERS)]
         alpha = None if self.alpha == "auto" else checks.positive("alpha", self.alpha, or_zero=True)
@@ -84,14 +87,17 @@ class KernelCPRegressor(Regressor):
 
         given = self.features.values() if isinstance(self.features, Mapping) else [self.features]
         is_plain = solver is als and not any(isinstance(feature_map, QuantizedFourier) for feature_map in given)
-        job = Job(solve, _default_features, checks.integer("rank", self.rank), self._present_estimate, is_plain)
-        self._run(job, X, y, sample_weight, checkpoint)
+        job = Job(solve, _default_features, checks.integer("rank", self.rank), is_plain)
+        self._run(job, X, y, sample_weight, checkpoint, params)
         self._warn_if_unconverged()
         return self
 
     @takes_dask()
     def predict(self, X: Any) -> Array:
         return self._estimate(X)
+
+    def _present(self, rows: Rows) -> None:
+        self._present_estimate(rows)
 
     def _solver_maps(self, fitted: list[list[FeatureMap]]) -> list[FeatureMap]:
         """With a quantized column, this is the feature-learning model of one candidate."""

@@ -26,7 +26,7 @@ def takes_dask[Method: Callable](axis: int = 0) -> Callable[[Method], Method]:
         def dispatch(model: Any, X: Any, *arguments: Any, **options: Any) -> Any:
             if not is_dask(X):
                 return method(model, X, *arguments, **options)
-            model = copy.copy(model)  # it may be fitted again before the result is computed
+            model = _detached(model)
             call = partial(_call, model, method.__name__, arguments, copy.deepcopy(options))
             Stream.from_seed(options.get("random_state"))  # a generator moves on, as if drawn from now
             return _lazily(call, model, X, (), axis)
@@ -54,7 +54,7 @@ class LazyPredictive:
     """The methods of `Predictive`, bar `rvs`. An argument is one number, or a Dask collection partitioned like X."""
 
     def __init__(self, model: Any, table: Any) -> None:
-        self._model, self._table = copy.copy(model), table
+        self._model, self._table = _detached(model), table
 
     def __getattr__(self, name: str) -> Callable:
         if name not in _METHODS:
@@ -66,6 +66,13 @@ class LazyPredictive:
         if any(not is_dask(argument) and np.ndim(argument) for argument in arguments):
             raise TypeError(f"{name} takes one number, or a Dask collection that is partitioned like X.")
         return _lazily(partial(_of_distribution, self._model, name), self._model, self._table, arguments, 0)
+
+
+def _detached(model: Any) -> Any:
+    """The model may be fitted again before the result is computed, and its callbacks may not pickle."""
+    model = copy.copy(model)
+    model.__dict__ = {name: value for name, value in vars(model).items() if "_callback" not in name}
+    return model
 
 
 def _lazily(function: Callable, model: Any, table: Any, arguments: tuple, axis: int) -> Any:

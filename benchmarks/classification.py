@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import worker
 from common import parser, show, timed
 from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
@@ -29,14 +30,12 @@ def lightgbm(X, y):
 
 def ngboost(X, y):
     """With its defaults. Categories are given as their codes, which is quicker than as indicators."""
-    from ngboost import NGBClassifier
-    from ngboost.distns import k_categorical
 
     def coded(X):
         return X.apply(lambda column: column.cat.codes if column.dtype == "category" else column).to_numpy(float)
 
-    model = NGBClassifier(k_categorical(y.max() + 1), verbose=False, random_state=0).fit(coded(X), y)
-    return lambda X: model.predict_proba(coded(X))
+    predict = worker.call("ngboost_classifier", coded(X), y)
+    return lambda X: predict(coded(X))
 
 
 MODELS = {

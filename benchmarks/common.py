@@ -1,11 +1,11 @@
 """What the benchmarks share: the data folder's layout, scores, and timing."""
 
 import argparse
-import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from worker import clock
 
 
 def parser(description, sets=()):
@@ -54,9 +54,9 @@ def scores(distribution, y):
 
 
 def timed(function, *arguments):
-    start = time.perf_counter()
+    start = clock()
     result = function(*arguments)
-    return result, time.perf_counter() - start
+    return result, clock() - start
 
 
 def race(functions, repeats):

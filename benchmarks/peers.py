@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+import worker
 from scipy import stats
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import GaussianProcessRegressor
@@ -29,10 +30,7 @@ def exact_gp(X, y):
 
 def ngboost(X, y):
     """With its defaults."""
-    from ngboost import NGBRegressor
-
-    model = NGBRegressor(verbose=False, random_state=0).fit(X, y)
-    return lambda X: model.pred_dist(X).dist
+    return worker.call("ngboost_regressor", X, y)
 
 
 def lightgbm(X, y):

@@ -1,7 +1,9 @@
 """scikit-learn's contract."""
 
+import copy
 import pickle
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,12 +11,14 @@ from sklearn.base import clone, is_classifier
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import estimator_checks_generator, parametrize_with_checks
 
 import tnbayes as tb
 from tests.helpers import table
+from tnbayes import models
 from tnbayes.features import Cosine, Polynomial, Spline
 from tnbayes.inference import Gibbs, MeanField, Structured
+from tnbayes.models.base import Model
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -41,6 +45,42 @@ EXPECTED = {
 
 @parametrize_with_checks(MODELS, expected_failed_checks=lambda model: EXPECTED)
 def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.fixture(scope="module")
+def solved():
+    return {}
+
+
+@pytest.fixture
+def solving_once(solved, monkeypatch):
+    """Many checks give one table in several containers and types. Each is read, but it is solved only once."""
+    run = Model._run
+
+    def cached(model, job, *data):
+        def solve(problem):
+            settings = type(model), model.get_params() | {"random_state": None}
+            key = repr(settings), joblib.hash(np.float32(np.c_[problem.x, problem.y, problem.row_weights]))
+            if key not in solved:
+                solved[key] = job.solve(problem)
+            return copy.deepcopy(solved[key])
+
+        run(model, job._replace(solve=solve), *data)
+
+    monkeypatch.setattr(Model, "_run", cached)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "check"),
+    [
+        pytest.param(estimator, check, id=f"{name}-{check_name}")
+        for name in models.__all__
+        for estimator, check in estimator_checks_generator(getattr(tb, name)())
+        if (check_name := check.func.__name__) not in EXPECTED
+    ],
+)
+def test_estimator_checks_on_the_default_settings(estimator, check, solving_once):
     check(estimator)
 
 

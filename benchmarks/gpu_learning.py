@@ -16,6 +16,25 @@ from tnbayes.inference.als import Sweeps
 from tnbayes.inference.sampler import Sampler
 
 
+def default_fit(data=None):
+    """The whole default fit of 8 columns on the host, in float64. With data, a million rows are airline_us2001."""
+    few, many = (20_000, 10**6) if ON_GPU else (100, 200)
+    X, y = synthetic_table(few, 8)
+    n_classes = 32 if ON_GPU else 3
+    classes = np.digitize(y, np.quantile(y, np.arange(1, n_classes) / n_classes))
+    regressor, classifier = tb.BTNRegressor(random_state=0), tb.BTNClassifier(random_state=0)
+    jobs = {f"{few:,} rows": (regressor, X, y), f"{few:,} rows, {n_classes} classes": (classifier, X, classes)}
+    jobs[f"{many:,} rows"] = regressor, *synthetic_table(many, 8)
+    if data:
+        jobs["airline_us2001"] = regressor, *load(data, "airline_us2001")
+    on_cpu(regressor.fit)(X[:200], y[:200])  # compiles
+    for name, (model, *table) in jobs.items():
+        ours = seconds(partial(model.fit, *table), 1)
+        note = f"rank {model.rank_}, {model.n_iter_} sweeps"
+        peer = seconds(on_cpu(partial(model.fit, *table)), 1, warm_up=False)
+        yield row(f"default fit, {name}", ours, {"our CPU path": peer}, note=note)
+
+
 def variational():
     """An SP-BTN step in float32. Ours is a whole `fit` over its steps; the peers' are their steps alone."""
     builders = {"JAX": partial(jax_epoch, stacked=True)} if has("jax") else {}

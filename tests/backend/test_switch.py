@@ -10,6 +10,9 @@ import tnbayes as tb
 from tests import strict_cupy
 from tests.helpers import run_python, table
 from tnbayes.backend import require_memory, select, switch
+from tnbayes.inference import Gibbs
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 
 def test_a_block_is_private_to_its_thread_and_a_setting_is_not():
@@ -71,10 +74,40 @@ def test_a_limit_on_the_pool_is_heeded_and_the_error_names_the_cpu(gpu, monkeypa
         tb.BTNRegressor(rank=2000).fit(*table()[:2])
 
 
-def test_auto_falls_back_if_cupy_lacks_a_library(strict, monkeypatch):
-    def missing(shape):
-        raise ImportError("libcublas.so")
+@pytest.mark.parametrize("kind", [ImportError, OSError, RuntimeError, MemoryError, Exception])
+def test_auto_falls_back_if_the_gpu_is_unusable(strict, monkeypatch, kind):
+    """CuPy raises these for a missing library, a bad driver, a full card, and a card that NVRTC cannot compile for."""
+
+    def unusable(shape):
+        raise kind("the cause")
 
     switch._working.cache_clear()
-    monkeypatch.setattr(strict, "ones", missing)
+    monkeypatch.setattr(strict, "ones", unusable)
     assert select(1e15) is np
+    with pytest.raises(RuntimeError, match="the cause"):
+        tb.set_backend("cupy")
+
+
+@pytest.mark.parametrize("solver", ["als", "sgd"])
+def test_auto_fits_on_the_cpu_if_the_gpu_has_no_room_to_work(strict, monkeypatch, solver):
+    monkeypatch.setattr(switch, "GPU_WORK", 0)
+    monkeypatch.setattr(switch, "free_bytes", lambda xp: 10**8)
+    tb.KernelCPRegressor(2, alpha=1e-3, solver=solver, max_iter=2, tol=0).fit(*table()[:2])
+    assert not strict_cupy.counts
+
+
+@pytest.mark.parametrize("method", ["predict", "predict_interval", "sample_functions"])
+def test_auto_predicts_on_the_cpu_if_the_gpu_runs_out_of_memory(strict, monkeypatch, method):
+    def out_of_memory(*arguments, **keywords):
+        attempts.append(arguments)
+        raise MemoryError
+
+    (X, y, _), attempts = table(), []
+    predict = getattr(tb.BTNRegressor(2, inference=Gibbs(warm_up=5, max_iter=10)).fit(X, y), method)
+    expected = predict(X)
+    monkeypatch.setattr(switch, "GPU_WORK", 0)
+    monkeypatch.setattr(strict, "empty", out_of_memory)
+    np.testing.assert_array_equal(predict(X), expected)
+    assert attempts
+    with tb.use_backend("cupy"), pytest.raises(MemoryError):
+        predict(X)

@@ -3,7 +3,7 @@
 from tnbayes.backend.arrays import Array, as_array, as_float, move, namespace, scipy_module, to_numpy
 from tnbayes.backend.memory import require_memory, row_blocks
 from tnbayes.backend.random import Seed, Stream
-from tnbayes.backend.switch import get_backend, select, set_backend, use_backend
+from tnbayes.backend.switch import get_backend, run_once, select, set_backend, use_backend
 
 __all__ = [
     "Array",
@@ -16,6 +16,7 @@ __all__ = [
     "namespace",
     "require_memory",
     "row_blocks",
+    "run_once",
     "scipy_module",
     "select",
     "set_backend",

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
@@ -22,6 +22,7 @@ BACKENDS = ("auto", "numpy", "cupy")
 GPU_WORK = 2e8
 _START_WORK = 1000  # times that, for a job that runs only once: loading CuPy and its kernels takes seconds
 _SORT_WORK = 200  # the multiply-adds that take as long as sorting one value
+_WORKSPACE = 2**31  # bytes beside a job's own: the blocks of rows in work, and what the libraries keep
 
 _default = os.environ.get("TNBAYES_BACKEND") or "auto"
 _scoped: ContextVar[str | None] = ContextVar("tnbayes_backend", default=None)
@@ -58,9 +59,19 @@ def select(work: float, *inputs: Any, n_bytes: float = 0, once: bool = False) ->
         return np if name == "numpy" else _cupy()
     if work >= GPU_WORK * (_START_WORK if once and "cupy" not in sys.modules else 1):
         with suppress(RuntimeError):
-            if n_bytes <= free_bytes(cupy := _cupy()):
+            if n_bytes + _WORKSPACE <= free_bytes(cupy := _cupy()):
                 return cupy
     return namespace(*inputs)
+
+
+def run_once[Result](job: Callable[[ModuleType], Result], work: float, *inputs: Any) -> Result:
+    """A job without side effects, given the array module. Under "auto", the CPU takes over if the GPU is too small."""
+    xp = select(work, *inputs, once=True)
+    if xp is np or get_backend() == "cupy":
+        return job(xp)
+    with suppress(MemoryError):
+        return job(xp)
+    return job(np)
 
 
 def for_sorting(table: Array) -> Array:
@@ -77,7 +88,7 @@ def _usable(name: str) -> str:
 def _cupy() -> ModuleType:
     try:
         return _working(import_module("cupy"), os.getpid())
-    except (ImportError, RuntimeError) as error:
+    except Exception as error:  # a broken installation raises many kinds, and CuPy's own have no common base
         raise RuntimeError(
             f"The 'cupy' backend needs CuPy and an NVIDIA GPU with its driver ({error}). Install tnbayes with the "
             "extra for your CUDA version, [cuda12] or [cuda13], or use the 'numpy' backend."
@@ -86,7 +97,7 @@ def _cupy() -> ModuleType:
 
 @cache
 def _working(cupy: ModuleType, process: int) -> ModuleType:
-    """Raises without a driver, a device, NVRTC or cuBLAS; and in the child of a process that has used the GPU."""
+    """Raises without a driver, a device, free memory, NVRTC or cuBLAS; and in the child of a process that used them."""
     cupy.cuda.runtime.getDeviceCount()
     cupy.ones((2, 2)) @ cupy.ones((2, 2))
     return cupy

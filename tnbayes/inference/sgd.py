@@ -21,8 +21,8 @@ def sgd(problem: Problem, alpha: float | None, max_iter: int | None, tol: float)
     """The variational step with no variance and no prior, and the penalty's gradient added."""
     start, n_rows, dtype = Start(problem, problem.maps), len(problem.x), problem.dtype
     shape, batch_size = start.shift.shape, min(_BATCH_SIZE, n_rows)
-    xp = select(2 * math.prod(shape) * batch_size * _BURST, problem.x)
     n_bytes = dtype.itemsize * shape[0] * (n_rows * shape[1] + 8 * batch_size * shape[2])
+    xp = select(2 * math.prod(shape) * batch_size * _BURST, problem.x, n_bytes=n_bytes)
     require_memory(n_bytes, xp, "This fit", "Use solver='als', which does not hold the features.")
     strength = chosen_strength(alpha, start, problem, lambda: best_strength(ColumnSweeps(problem, start), problem))
     schedule = Schedule(problem, batch_size, _LEARNING_RATE * rate_share(shape[0]), max_iter, 10 * tol)

@@ -2,12 +2,13 @@
 
 from abc import abstractmethod
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from tnbayes import checks
-from tnbayes.backend import Array, Seed, Stream, move, namespace, require_memory, select
+from tnbayes.backend import Array, Seed, Stream, move, namespace, require_memory, run_once
 from tnbayes.backend.arrays import is_dask
 from tnbayes.distributions import Predictive
 from tnbayes.models.base import Model
@@ -32,9 +33,12 @@ class Bayesian(Model):
         """
         self._require_posterior()
         x, n = self._table(X), checks.integer("n", n)
-        xp, size = select(len(x) * self._row_cost(), x, once=True), n * len(self._fits)
-        require_memory(8 * size * len(x), xp, f"{n} functions at {len(x)} rows", "Ask for fewer of either at once.")
         stream = self._stream if random_state is None else Stream.from_seed(random_state)
+        return run_once(partial(self._sample_functions, x, n, stream), len(x) * self._row_cost(), x)
+
+    def _sample_functions(self, x: Array, n: int, stream: Stream, xp: ModuleType) -> Array:
+        size = n * len(self._fits)
+        require_memory(8 * size * len(x), xp, f"{n} functions at {len(x)} rows", "Ask for fewer of either at once.")
 
         def draws(x: Array) -> tuple[Array]:
             values = xp.empty((len(self._fits), n, len(x)))

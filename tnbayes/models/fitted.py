@@ -2,13 +2,15 @@
 
 import warnings
 from collections.abc import Callable, Iterable
+from functools import partial
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from tnbayes.backend import Array, Stream, move, namespace, row_blocks, select
+from tnbayes.backend import Array, Stream, move, namespace, row_blocks, run_once
 from tnbayes.backend.threads import Workers
 from tnbayes.models.columns import Column
 from tnbayes.models.gaps import average, over_gaps
@@ -82,8 +84,10 @@ class Fitted(BaseEstimator):
 
     def _by_block(self, function: Callable[[Array], tuple[Array, ...]], x: Array) -> tuple[Array, ...]:
         """The results of a function of some rows, for all rows and on their device, in bounded working memory."""
-        home, xp = namespace(x), select(len(x) * self._row_cost(), x, once=True)
-        first, *others = row_blocks(len(x), self._row_size(), xp)
+        return run_once(partial(self._by_block_on, function, x), len(x) * self._row_cost(), x)
+
+    def _by_block_on(self, function: Callable[[Array], tuple[Array, ...]], x: Array, xp: ModuleType) -> tuple:
+        home, (first, *others) = namespace(x), row_blocks(len(x), self._row_size(), xp)
         function = np.errstate(all="ignore")(function)  # reported below, by row
         parts = function(move(x[first], xp))
         results = tuple(home.empty((len(x), *part.shape[1:])) for part in parts)

@@ -109,6 +109,11 @@ def test_everything_comes_back_and_gives_the_same_bits(again):
     assert again(specimens()["parafac"]).stop_reason == specimens()["parafac"].stop_reason
 
 
+def test_an_array_is_never_taken_for_a_tag_and_its_contents(again):
+    for array in (np.ones(2), np.eye(2), np.array(["record", "0"]), np.array(["tuple", "ab"]), np.array(2)):
+        np.testing.assert_array_equal(again(array), array, strict=True)
+
+
 def test_files_move_between_devices(again, xp):
     model = clone(specimens()["sgd"]).fit(xp.asarray(NUMBERS), Y)
     cp = tb.parafac(xp.asarray(Y.reshape(3, 4, 5)), 2, n_iter_max=2)

@@ -80,9 +80,9 @@ def unpack(root: Any, records: list[Record], own: dict[str, type]) -> Any:
                 return [unpacked(item) for item in node]
             case dict():
                 return {unpacked(key): unpacked(item) for key, item in node.items()}
-            case ("record", number):
+            case tuple(("record", number)):  # an array matches a bare sequence pattern too
                 return built[number]
-            case ("tuple", items):
+            case tuple(("tuple", items)):
                 return tuple(map(unpacked, items))
             case tuple():
                 return values.BUILDERS[node[0]](unpacked(node[1]))

@@ -96,7 +96,7 @@ def test_other_files_are_named_for_what_they_are(path, monkeypatch):
 def test_absurd_headers_are_refused(path, layout, tree):
     header = f'{{"kind": "test", "arrays": [{json.dumps(layout)}], "tree": {tree}}}'.encode()
     path.write_bytes(archive._PREFIX.pack(archive._MAGIC, 1, len(header), zlib.crc32(header)) + header + bytes(4))
-    with pytest.raises(ValueError, match="damaged"):
+    with pytest.raises(ValueError, match=r"it declares|cannot be read"):
         archive.read(path, "test")
 
 

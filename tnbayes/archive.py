@@ -59,32 +59,40 @@ def read(path: FilePath, kind: str) -> Any:
     _require_plain_file(path)
     with open(path, "rb") as file:
         text = _header(file, path)
-        with refusing_damage(path):
+        with interpreting(path):
             header = json.loads(text)
             found, layouts = header["kind"], header["arrays"]
             n_bytes = sum(_size(*layout) for layout in layouts)
-            if n_bytes + _CHECKSUM.size != (left := os.fstat(file.fileno()).st_size - file.tell()):
-                raise ValueError(f"it declares {n_bytes + _CHECKSUM.size:,} bytes after its header, and has {left:,}")
+        if n_bytes + _CHECKSUM.size != (left := os.fstat(file.fileno()).st_size - file.tell()):
+            raise _damaged(path, f"it declares {n_bytes + _CHECKSUM.size:,} bytes after its header, and has {left:,}")
         if found != kind:
             raise ValueError(f"{path} holds a tnbayes {found!s:.40}, not a {kind}.")
         require_memory(n_bytes, np, f"Reading {path}", "Read it on a larger machine.")
-        with refusing_damage(path):
+        with interpreting(path):
             arrays, checksum = [np.empty(shape, dtype, order) for dtype, shape, order in layouts], 0
             for data in map(_bytes, arrays):
                 file.readinto(data)
                 checksum = zlib.crc32(data, checksum)
-            if file.read() != _CHECKSUM.pack(checksum):
-                raise ValueError("its arrays fail their checksum")
-            return _decode(header["tree"], arrays, 0)
+        if file.read() != _CHECKSUM.pack(checksum):
+            raise _damaged(path, "its arrays fail their checksum")
+    with interpreting(path):
+        return _decode(header["tree"], arrays, 0)
 
 
 @contextmanager
-def refusing_damage(path: FilePath) -> Iterator[None]:
-    """Whatever goes wrong in making sense of a file's contents is reported as the file's fault."""
+def interpreting(path: FilePath) -> Iterator[None]:
+    """Around making sense of contents that have passed their checksum. What fails there is not damage."""
     try:
         yield
     except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
-        raise ValueError(f"{os.fspath(path)} is damaged or cut off: {error!s:.300}.") from error
+        raise ValueError(
+            f"{os.fspath(path)} cannot be read, though no checksum fails ({type(error).__name__}: {error!s:.300}). "
+            "Unless another program wrote it, the fault is in tnbayes: keep the file, and report this error."
+        ) from error
+
+
+def _damaged(path: str, cause: str) -> ValueError:
+    return ValueError(f"{path} is damaged or cut off: {cause}.")
 
 
 def _header(file: BinaryIO, path: str) -> bytes:
@@ -97,7 +105,7 @@ def _header(file: BinaryIO, path: str) -> bytes:
             raise ValueError(f"{path} was written by a newer tnbayes, in layout {version}. Upgrade tnbayes to read it.")
         if version == VERSION and length <= _MAX_HEADER and zlib.crc32(header := file.read(length)) == checksum:
             return header
-    raise ValueError(f"{path} is damaged or cut off: its header fails its checksum.")
+    raise _damaged(path, "its header fails its checksum")
 
 
 def _size(dtype: str, shape: list[int], order: str) -> int:

@@ -5,6 +5,7 @@ import pickle
 from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -226,8 +227,19 @@ def test_newer_formats_are_refused_and_older_ones_migrated(path, monkeypatch):
 )
 def test_senseless_contents_are_refused(path, root, record):
     archive.write(path, files._KIND, {"format": 1, "root": root, "records": [record] if record else []})
-    with pytest.raises(ValueError, match="damaged"):
+    with pytest.raises(ValueError, match=r"model\.tnb cannot be read"):
         tb.load(path)
+
+
+@pytest.mark.parametrize("place", ["archive._size", "archive._decode", "io.objects._build", "io.objects.check"])
+@pytest.mark.parametrize("fault", [ValueError("ours"), KeyError("ours")], ids=repr)
+def test_a_fault_of_ours_is_not_called_damage(path, monkeypatch, place, fault):
+    tb.save(Spline().fit(Y), path)
+    monkeypatch.setattr(f"tnbayes.{place}", Mock(side_effect=fault))
+    with pytest.raises(ValueError, match=r"ours.*the fault is in tnbayes") as caught:
+        tb.load(path)
+    assert "is damaged" not in str(caught.value)
+    assert caught.value.__cause__ is fault
 
 
 def misfits(records):
@@ -256,7 +268,7 @@ def test_parts_that_do_not_fit_never_reach_a_kernel(name, monkeypatch):
     try:
         for changed in misfits(records):
             try:
-                with archive.refusing_damage("file"):
+                with archive.interpreting("file"):
                     model = objects.unpack(root, changed, {})
             except ValueError:
                 n_refused += 1

@@ -32,13 +32,13 @@ def load(path: archive.FilePath, *, classes: Iterable[type] = ()) -> Any:
         classes: any subclasses of your own that the file needs, such as that of a feature map.
     """
     tree, given = archive.read(path, _KIND), users_classes(classes)
-    with archive.refusing_damage(path):
+    with archive.interpreting(path):
         version, records = tree["format"], tree["records"]
         if version < 1:
             raise ValueError(f"it has format {version}")
     if version > 1 + len(MIGRATIONS):
         raise ValueError(f"{path} was written by a newer tnbayes, in format {version}. Upgrade tnbayes to read it.")
-    with archive.refusing_damage(path):
+    with archive.interpreting(path):
         for migrate in MIGRATIONS[version - 1 :]:
             migrate(records)
         lacking = sorted({r["class"] for r in records if r.get("is_users") and r["class"] not in given})
@@ -48,5 +48,5 @@ def load(path: archive.FilePath, *, classes: Iterable[type] = ()) -> Any:
             f"{path} needs {names:.200}, which tnbayes does not define, and a file holds no code. "
             f"Import or define that, and call load(path, classes=[{names:.200}])."
         )
-    with archive.refusing_damage(path):
+    with archive.interpreting(path):
         return unpack(tree["root"], records, given)

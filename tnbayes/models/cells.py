@@ -2,7 +2,9 @@
 
 import datetime as dt
 import math
+import re
 import unicodedata
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from numbers import Real
 from typing import Any, NamedTuple
@@ -15,6 +17,8 @@ from tnbayes.backend import Array, namespace
 
 EPOCH, DAY = np.datetime64(0, "D"), np.timedelta64(1, "D")
 _PLAIN = {float, int, np.float64, type(None)}
+_INTERVAL = re.compile(r"[(\[]-?(inf|\d[\d.e+-]*), -?(inf|\d[\d.e+-]*)[)\]]")
+_WHOLE_FLOAT = re.compile(r"(?<![\d.])(\d+\.0|\d(\.\d+)?e\+\d\d)(?=[,)\]])")
 
 
 class Cells(NamedTuple):
@@ -28,6 +32,7 @@ class Cells(NamedTuple):
     values: Array
     texts: list[str] | None = None
     order: tuple[str, ...] = ()  # of ordered categories
+    measures: Sequence[tuple[str, float]] = ()  # of the value behind each text
 
 
 def read(name: Any, column: Any, *, as_text: bool = False) -> Cells:
@@ -35,17 +40,31 @@ def read(name: Any, column: Any, *, as_text: bool = False) -> Cells:
     series = nw.from_native(column, series_only=True, pass_through=True)
     if not isinstance(series, nw.Series):
         return _of_array(name, column if hasattr(column, "dtype") else np.array(column, object), as_text)
-    dtype = series.dtype
+    dtype, native = series.dtype, series.to_native()
     if dtype in (nw.Categorical, nw.Enum):
-        order = tuple(map(_text, getattr(dtype, "categories", ())))
-        return _of_objects(name, series.to_list(), True)._replace(kind="categories", order=order)
+        order = tuple(map(spelling, getattr(dtype, "categories", ())))
+        return _of_categories(name, series)._replace(kind="categories", order=order)
     # As an array, integers with gaps would lose digits, and NumPy has none of 128 bits.
-    if as_text or dtype.is_nested() or dtype in (nw.Int128, nw.UInt128):
+    is_array = dtype.is_numeric() or dtype.is_temporal() or dtype == nw.Boolean or array_kind(native) in "biufMm"
+    if as_text or not is_array or dtype in (nw.Int128, nw.UInt128):
         return _of_objects(name, series.to_list(), as_text)
     if getattr(dtype, "time_zone", None):
         naive = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
         return _of_array(name, naive.to_numpy(), False)._replace(kind="dates with a time zone")
     return _of_array(name, series.to_numpy(), False)
+
+
+def array_kind(column: Any) -> str:
+    """NumPy's letter for its type, or "?" if it has none."""
+    return getattr(getattr(column, "dtype", None), "kind", "?")
+
+
+def as_list(array: Array) -> list:
+    """Of an array of one axis. What a `StringDType` declares as missing becomes None, even if that is a string."""
+    if not hasattr(array.dtype, "na_object"):
+        return list(array) if array.dtype.kind in "Mm" else array.tolist()
+    marks = {gap} if isinstance(gap := array.dtype.na_object, str) else set()
+    return [cell if isinstance(cell, str) and cell not in marks else None for cell in array.tolist()]
 
 
 def is_missing_value(value: Any) -> bool:
@@ -74,39 +93,66 @@ def measure(value: Any) -> tuple[str, float]:
     return ("numbers", float(value)) if isinstance(value, Real | Decimal) else ("other", math.nan)
 
 
+def spelling(value: Any) -> str:
+    """One text for what is the same to a reader: 1 and 1.0, any run of spaces, an accent composed or not."""
+    if isinstance(value, bytes):
+        value = value.decode(errors="backslashreplace")
+    if isinstance(value, str):
+        text = unicodedata.normalize("NFC", " ".join(value.split()))
+    else:
+        kind, number = measure(value)
+        text = "" if not kind else str(int(value) if kind == "numbers" and number.is_integer() else value)
+    if _INTERVAL.fullmatch(text):  # beside a missing value, pandas turns (0, 5] into (0.0, 5.0]
+        return _WHOLE_FLOAT.sub(lambda end: str(int(Decimal(end[0]))), text)
+    return text
+
+
+def _of_categories(name: Any, series: nw.Series) -> Cells:
+    if series.implementation.is_pandas() and (native := series.to_native()).dtype.name == "category":
+        used = native.array.remove_unused_categories()  # its values would change their type beside a missing one
+        cells = _of_objects(name, [*used.categories.tolist(), None], True)
+        return cells._replace(values=cells.values[used.codes])
+    return _of_objects(name, series.to_list(), True)
+
+
 def _of_array(name: Any, array: Array, as_text: bool) -> Cells:
     if np.ma.isMaskedArray(array) or as_text or array.dtype.kind not in "biufMm":
-        return _of_objects(name, list(array) if array.dtype.kind in "Mm" else array.tolist(), as_text)
+        return _of_objects(name, as_list(array), as_text)
     if array.dtype.kind in "Mm":
         return Cells("dates", (array - EPOCH) / DAY) if array.dtype.kind == "M" else Cells("durations", array / DAY)
     return Cells("booleans" if array.dtype.kind == "b" else "numbers", namespace(array).asarray(array, np.float64))
 
 
 def _of_objects(name: Any, values: list, as_text: bool) -> Cells:
-    if not as_text and set(map(type, values)) <= _PLAIN:
+    types = set(map(type, values))
+    if not as_text and types <= _PLAIN:
         return Cells("numbers", np.array(values, np.float64))
     cure = "Each cell of the argument must be a string, a number, a boolean or a time."
     try:
-        distinct = {value: place for place, value in enumerate(dict.fromkeys(values))}
+        distinct = list(dict.fromkeys(values))
     except TypeError as error:
         raise TypeError(f"Column {name!r} holds collections ({error}). {cure}") from None
-    places = np.fromiter(map(distinct.__getitem__, values), np.intp, len(values))
     measures = [measure(value) for value in distinct]
     kinds = {kind for kind, _ in measures} - {""}
     if "other" in kinds and not as_text:
         value = next(value for value in distinct if measure(value)[0] == "other")
-        raise TypeError(f"Column {name!r} holds {value!r} ({type(value).__name__}). {cure}")
+        raise TypeError(
+            f"Column {name!r} holds {value!r} ({type(value).__name__}). {cure} "
+            "If these are categories, give the column a categorical type."
+        )
     kind = "text" if len(kinds) > 1 else next(iter(kinds), "numbers")
-    if as_text or kind == "text":
-        return Cells(kind, places, [_text(value) for value in distinct])
-    return Cells(kind, np.array([number for _, number in measures])[places])
+    if not as_text and kind != "text":
+        return Cells(kind, np.array([number for _, number in measures])[_places(values, distinct)])
+    if types <= _PLAIN | {str}:
+        places = _places(values, distinct)
+    else:  # equal values may be spelt differently, as True and 1 are, and the first must not speak for the others
+        keys = [value if type(value) is str else (type(value), str(value)) for value in values]
+        by_key = dict(zip(keys, values, strict=True))
+        places, distinct = _places(keys, by_key), list(by_key.values())
+        measures = [measure(value) for value in distinct]
+    return Cells(kind, places, [spelling(value) for value in distinct], measures=measures)
 
 
-def _text(value: Any) -> str:
-    """One spelling for what is the same to a reader: 1 and 1.0, any run of spaces, an accent composed or not."""
-    if isinstance(value, bytes):
-        value = value.decode(errors="backslashreplace")
-    if isinstance(value, str):
-        return unicodedata.normalize("NFC", " ".join(value.split()))
-    kind, number = measure(value)
-    return "" if not kind else str(int(value) if kind == "numbers" and number.is_integer() else value)
+def _places(values: list, distinct: Iterable) -> np.ndarray:
+    places = {value: place for place, value in enumerate(distinct)}
+    return np.fromiter(map(places.__getitem__, values), np.intp, len(values))

@@ -1,6 +1,7 @@
 """What a model remembers of each column: how to turn it into numbers, and how those were distributed."""
 
 import math
+import re
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -10,13 +11,14 @@ import numpy as np
 from tnbayes.backend import Array, namespace, to_numpy
 from tnbayes.features import Categorical
 from tnbayes.models import text
-from tnbayes.models.cells import EPOCH, Cells, read
+from tnbayes.models.cells import EPOCH, Cells, read, spelling
 from tnbayes.models.tally import MOST, OTHER, Tally
 
 POOLED = "(other)"
 _MOST_VALUES = 256  # in the distribution of a column that is not categorical
 _FEW = 10  # so many distinct texts can be categories, whatever they look like and however rare they are
 _JUDGED = 1000  # texts
+_NUMBER = re.compile(r"-?([1-9]\d*|(0|[1-9]\d*)\.\d*[1-9])")  # as a float or an integer is spelt, bar 0
 
 
 @dataclass(eq=False)
@@ -53,8 +55,8 @@ class Column:
             return namespace(cells.values).full(len(cells.values), np.nan)
         if cells.texts is not None:
             codes = self._of_labels if self.kind == "categories" else self._of_texts
-            return np.array(codes(cells.texts, cells.kind), np.float64)[cells.values]
-        if not self._takes(cells) and not namespace(cells.values).isnan(cells.values).all():
+            return np.array(codes(cells.texts, cells), np.float64)[cells.values]
+        if not self._takes(cells.kind, cells.values) and not namespace(cells.values).isnan(cells.values).all():
             raise self._retyped(cells.kind)
         return cells.values
 
@@ -100,27 +102,58 @@ class Column:
     def _indicators(self) -> Categorical:
         return Categorical().fit(self.values[~np.isnan(self.values)])
 
-    def _takes(self, cells: Cells) -> bool:
-        x = cells.values
-        if (self.kind, cells.kind) == ("booleans", "numbers"):
-            return bool(((x == 0) | (x == 1) | (x != x)).all())
-        return cells.kind == self.kind or (self.kind, cells.kind) == ("numbers", "booleans")
+    @cached_property
+    def _codes(self) -> dict[str, float]:
+        """A file may hold a label in another spelling."""
+        return {"": math.nan} | {spelling(label): code for code, label in enumerate(self.labels)}
 
-    def _of_labels(self, texts: list[str], kind: str) -> list[float]:
-        codes = {"": math.nan} | {label: code for code, label in enumerate(self.labels)}
+    def _takes(self, kind: str, x: Array) -> bool:
+        if (self.kind, kind) == ("booleans", "numbers"):
+            return bool(((x == 0) | (x == 1) | (x != x)).all())
+        return kind == self.kind or (self.kind, kind) == ("numbers", "booleans")
+
+    def _of_labels(self, texts: list[str], cells: Cells) -> list[float]:
+        codes, kind = self._codes, cells.kind
         # A batch may hold only those categories that look like numbers, and be read as numbers.
         is_foreign = kind not in ("text", "categories") and any(texts) and not any(t and t in codes for t in texts)
-        if is_foreign and self.labels and not any(label.isdecimal() and label[0] != "0" for label in self.labels):
+        if is_foreign and self.labels and not any(map(_NUMBER.fullmatch, self.labels)):
             raise self._retyped(kind)
         return [codes.get(label, len(self.labels)) for label in texts]
 
-    def _of_texts(self, texts: list[str], kind: str) -> list[float]:
+    def _of_texts(self, texts: list[str], cells: Cells) -> list[float]:
+        """Only what is text is read. A number or a time among it counts as it would alone."""
+        written = []
+        for cell, (kind, number) in zip(texts, cells.measures, strict=True):
+            if kind == "text":
+                written.append(cell)
+            elif kind and not self._takes(kind, np.float64(number)):
+                raise self._retyped(repr(cell))
+        numbers = self._read(written)
+        return [
+            numbers.get(cell, math.nan) if kind == "text" else number
+            for cell, (kind, number) in zip(texts, cells.measures, strict=True)
+        ]
+
+    def _read(self, texts: list[str]) -> dict[str, float]:
+        """The number of each text that is not missing. The others in its batch may not change it."""
         numbers = {cell: text.interpret(cell) for cell in texts if not text.is_missing(cell)}
+        if not numbers:
+            return {}
         examples = {tuple(found): cell for cell, found in reversed(numbers.items())}
         reading = text.common_reading(self.name, examples, self.reading)
-        if numbers and (reading is None or reading[0] != self.kind):
+        if reading is None or reading[0] != self.kind:
             raise self._retyped(f"text such as {_misfits(list(numbers))}")
-        return [numbers[cell][reading] if reading and cell in numbers else math.nan for cell in texts]
+        for cell, found in numbers.items():
+            if (
+                reading != self.reading
+                and (own := text.preferred(found, self.reading))
+                and found[own] != found[reading]
+            ):
+                raise ValueError(
+                    f"Column {self.name!r} is written like {reading[1]}, but alone its {cell!r} would be read like "
+                    f"{own[1]}. Convert it to {self.kind}."
+                )
+        return {cell: found[reading] for cell, found in numbers.items()}
 
     def _retyped(self, found: str) -> TypeError:
         return TypeError(f"Column {self.name!r} holds {found}, where {self.kind} are expected. Convert it to those.")

@@ -51,7 +51,9 @@ def as_table(table: Any, wanted: Sequence = ()) -> Table:
     if np.ma.isMaskedArray(table):
         table = np.where(table.mask, np.nan if table.dtype.kind in "iuf" else None, table.data)  # type: ignore[arg-type]
     array = check_array(table, dtype=None, ensure_all_finite=False)
-    return Table(np.array(table, object) if array.dtype.kind == "U" and isinstance(table, Sequence) else array, [])
+    if isinstance(table, Sequence) and array.dtype.kind in "iufSU":
+        array = np.array(table, object)  # a common type would let one cell change another, True to 1.0 or NaN to "nan"
+    return Table(array, [])
 
 
 def _of_frame(frame: nw.DataFrame, wanted: list) -> Table:

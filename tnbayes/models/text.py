@@ -96,14 +96,16 @@ def resembles_a_value(text: str) -> bool:
     return len(text) <= _LONGEST and bool(_RESEMBLES.fullmatch(text) or interpret(text))
 
 
-def common_reading(name: Any, examples: dict[tuple[Reading, ...], str], usual: Collection = ()) -> Reading | None:
-    """The reading that fits a whole column, given one of its texts for each set of readings that fits any.
+def preferred(readings: Collection[Reading], usual: Collection) -> Reading | None:
+    """Of several, `usual` goes first, and then the one that Python, pandas and Polars take."""
+    return next(iter([r for r in readings if r == usual] or [r for r in readings if r[1].startswith(_PLAIN)]), None)
 
-    Of several, `usual` goes first, and then the one that Python, pandas and Polars take.
-    """
+
+def common_reading(name: Any, examples: dict[tuple[Reading, ...], str], usual: Collection = ()) -> Reading | None:
+    """The reading that fits a whole column, given one of its texts for each set of readings that fits any."""
     common = [reading for reading in next(iter(examples), ()) if all(reading in fitting for fitting in examples)]
-    if preferred := [r for r in common if r == usual] or [r for r in common if r[1].startswith(_PLAIN)]:
-        return preferred[0]
+    if reading := preferred(common, usual):
+        return reading
     if len(common) > 1:
         raise ValueError(
             f"Column {name!r} holds text such as {examples[min(examples, key=len)]!r}, which may be written like "

@@ -11,6 +11,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
+import tnbayes as tb
 from tests.helpers import assert_close, normal
 from tnbayes.models import tally as tally_module
 from tnbayes.models.columns import learn
@@ -235,6 +236,19 @@ def test_the_distribution_is_weighted_and_bounded():
     assert column.shares[column.values > 0].sum() == pytest.approx(
         3 * np.sum(x > 0) / (10_000 + 2 * np.sum(x > 0)), abs=0.004
     )
+
+
+@pytest.mark.parametrize("weights", [None, np.arange(1.0, 7)])
+def test_missing_values_are_counted_last_wherever_a_sort_puts_them(xp, monkeypatch, weights):
+    def argsort(x):
+        return xp.asarray(np.lexsort((tb.to_numpy(x), ~np.isnan(tb.to_numpy(x)))))
+
+    monkeypatch.setattr(xp, "argsort", argsort)
+    monkeypatch.setattr(xp, "sort", lambda x: x[argsort(x)])
+    counted = tally(as_table(xp.asarray([[2], [-NAN], [1], [NAN], [2], [-NAN]])), 0, weights)
+    np.testing.assert_array_equal(counted.values, [1, 2, NAN])
+    assert counted.counts.tolist() == [1, 2, 3]
+    assert counted.weights.tolist() == ([1, 2, 3] if weights is None else [3, 6, 12])
 
 
 def mixed(n):

@@ -102,18 +102,23 @@ class Tally:
 def _group_numbers(x: Array, counts: np.ndarray | None, weights: np.ndarray | None) -> tuple[Any, Any, Any, bool]:
     """None is 1 for each, which spares the slow `argsort`. Only the groups leave the device."""
     xp = namespace(x)
+    if n_missing := int((is_missing := xp.isnan(x)).sum()):  # set apart, since sorts differ in where they put NaN
+        gaps: Any = None if weights is None else to_numpy(is_missing)
+        *groups, is_exact = _group_numbers(x[~is_missing], *(p if p is None else p[~gaps] for p in (counts, weights)))
+        count, weight = (n_missing if part is None else part[gaps].sum() for part in (counts, weights))
+        return np.append(groups[0], np.nan), np.append(groups[1], count), np.append(groups[2], weight), is_exact
     if weights is None:
         x = xp.sort(x)
     else:
         x = x[order := xp.argsort(x)]
         counts, weights = (None if part is None else part[to_numpy(order)] for part in (counts, weights))
     is_new = xp.ones(len(x), dtype=bool)
-    is_new[1:] = (x[1:] != x[:-1]) & (x[:-1] == x[:-1])
+    is_new[1:] = x[1:] != x[:-1]
     starts = xp.flatnonzero(is_new)
     if not (is_exact := len(starts) <= MOST):
         ranks = starts if counts is None else (np.cumsum(counts) - counts)[starts]
-        steps = ranks * (MOST - 3) // ranks[-1 - int(xp.isnan(x[-1]))]
-        is_kept = xp.concatenate([is_new[:1], steps[2:-1] > steps[1:-2], is_new[:1], is_new[:1]])  # and the extremes
+        steps = ranks * (MOST - 3) // ranks[-1]
+        is_kept = xp.concatenate([is_new[:1], steps[2:] > steps[1:-1], is_new[:1]])  # and the extremes
         starts = starts[is_kept]
     values, starts = to_numpy(x[starts]), to_numpy(starts)
     counts = np.diff(starts, append=len(x)) if counts is None else np.add.reduceat(counts, starts)

@@ -1,10 +1,13 @@
 """Every estimator on a table of mixed columns, with missing values and with values that it never saw."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 from sklearn.base import clone, is_classifier
+from sklearn.pipeline import make_pipeline
 
 import tnbayes as tb
 from tests.helpers import assert_close, normal, rmse
@@ -69,6 +72,14 @@ def test_a_raw_table_is_learned(model):
         assert model.score(X_NEW, F_NEW > 0.5) > 0.9
     else:
         assert rmse(model.predict(X_NEW), F_NEW) < 0.15
+
+
+def test_showing_a_model_computes_nothing(model, monkeypatch):
+    monkeypatch.setattr(type(model), "_function", function := Mock())
+    for shown in (model, make_pipeline(model)):
+        assert "n_features_in_" in shown._repr_mimebundle_()["text/html"]
+    assert {"predict", "n_features_in_"} <= set(dir(model))
+    function.assert_not_called()
 
 
 def test_columns_are_matched_by_name_in_any_frame(model):

@@ -68,6 +68,11 @@ class Explained(Fitted):
     than two classes, each result has a last axis for those.
     """
 
+    def __dir__(self) -> list[str]:
+        """scikit-learn evaluates every name that is listed, here and for its HTML, so importances wait until used."""
+        names = set(object.__dir__(self)) - ({"feature_importances_"} - vars(self).keys())
+        return [name for name in names if hasattr(self, name)]
+
     def effect(self, columns: Any, *, coverage: float = 0.95) -> Effect:
         """What a column adds to the mean prediction, or what a list of two adds beyond their own effects."""
         check_is_fitted(self)

@@ -1,10 +1,14 @@
 from datetime import date
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
+from numpy.dtypes import StringDType
 from scipy.special import ndtr
+from sklearn.exceptions import DataConversionWarning
 
 import tnbayes as tb
 from tests.helpers import assert_close, normal, rmse, table
@@ -69,6 +73,54 @@ def test_the_type_of_the_labels_does_not_matter(labels):
     assert_close(model.fit(X, 1 * IS_ONE).predict_proba(X[:9]), model.fit(X, labels).predict_proba(X[:9]))
     assert model.classes_.tolist() == sorted(set(labels))
     assert model.score(X, labels) == np.mean((model.predict_proba(X)[:, 1] > 0.5) == IS_ONE)
+
+
+def in_numpy(gap, cells):
+    return np.array([gap if cell is None else cell for cell in cells], StringDType(na_object=gap))
+
+
+def in_arrow(dtype, cells):
+    return pa.chunked_array([cells], dtype)
+
+
+def in_dictionary(dtype, cells):
+    return pa.chunked_array([pa.array(cells, dtype).dictionary_encode()])
+
+
+def in_pandas(hold, cells):
+    return pd.Series(pd.arrays.ArrowExtensionArray(hold(cells)))
+
+
+IN_ARROW = [
+    partial(hold, t) for hold in (in_arrow, in_dictionary) for t in (pa.string(), pa.large_string(), pa.string_view())
+]
+
+
+@unconverged
+@pytest.mark.parametrize(
+    "hold",
+    [
+        *(partial(in_numpy, gap) for gap in (None, np.nan, pd.NA, "unknown", 0)),
+        *IN_ARROW,
+        *(partial(in_pandas, hold) for hold in IN_ARROW),
+        partial(pd.array, dtype="string_view[pyarrow]"),
+    ],
+)
+def test_labels_of_every_string_type_are_text(hold):
+    cells = np.where(IS_ONE[:40], "b", "a").tolist()
+    model = small(max_iter=10).fit(X[:40], hold(cells))
+    np.testing.assert_array_equal(model.classes_, np.array(["a", "b"], object), strict=True)
+    assert model.score(X[:40], hold(cells)) == model.score(X[:40], cells)
+    with pytest.raises(ValueError, match=r"missing.*row 39"):
+        model.fit(X[:40], hold([*cells[1:], None]))
+
+
+@unconverged
+@pytest.mark.parametrize("dtype", ["str", "category", "string_view[pyarrow]"])
+def test_labels_may_be_a_frame_of_one_column(dtype):
+    with pytest.warns(DataConversionWarning):
+        model = small(max_iter=10).fit(X[:4], pd.DataFrame({"y": ["a", "b"] * 2}, dtype=dtype))
+    assert model.classes_.tolist() == ["a", "b"]
 
 
 @unconverged

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
@@ -18,7 +19,7 @@ from tnbayes.inference.base import NoiseChoice
 from tnbayes.inference.outputs import best_blend, probabilities
 from tnbayes.inference.probit import LATENT_STD
 from tnbayes.models.bayesian import Bayesian
-from tnbayes.models.cells import is_missing_value
+from tnbayes.models.cells import array_kind, as_list, is_missing_value
 from tnbayes.models.lazy import scored, takes_dask
 from tnbayes.models.rows import Rows, Source
 
@@ -99,13 +100,26 @@ def _signs(y: np.ndarray, k: int) -> np.ndarray:
     return 2.0 * (y == k) - 1
 
 
+def _as_array(labels: Any) -> np.ndarray:
+    frame = nw.from_native(labels, eager_only=True, pass_through=True)
+    if isinstance(frame, nw.DataFrame) and frame.shape[1] == 1:
+        return _as_array(frame[:, 0].to_native())[:, None]
+    if hasattr(labels, "to_pylist") and labels.null_count:  # Arrow's own array fills the gaps of a dictionary
+        return np.fromiter(labels.to_pylist(), object)
+    if array_kind(labels) == "O" and hasattr(labels.dtype, "pyarrow_dtype"):  # pandas makes no array of a view type
+        return np.fromiter(labels.tolist(), object)
+    return np.asarray(labels)
+
+
 def _labels(y: Any, n_rows: int) -> np.ndarray:
     labels = y if namespace(y) is np and not is_dask(y) else to_numpy(y)
     is_missing = np.asarray(labels.isna()) if hasattr(labels, "isna") else np.ma.getmask(labels)
     if isinstance(labels, list | tuple) and any(isinstance(label, str) for label in labels):
         labels = np.array(labels, object)  # or NaN would become text
     are_categories = str(getattr(labels, "dtype", "")) == "category"
-    labels = column_or_1d(np.asarray(labels), warn=True)
+    labels = column_or_1d(_as_array(labels), warn=True)
+    if labels.dtype.kind == "T":
+        labels = np.array(as_list(labels), object)
     if not np.any(is_missing) and labels.dtype.kind == "f":
         is_missing = ~np.isfinite(labels)
     elif not np.any(is_missing) and labels.dtype.kind == "O":

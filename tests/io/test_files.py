@@ -10,7 +10,9 @@ from unittest.mock import Mock
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.dtypes import StringDType
 from sklearn.base import clone
+from sklearn.callback import CallbackSupportMixin, ScoringMonitor
 from sklearn.pipeline import make_pipeline
 
 import tnbayes as tb
@@ -128,6 +130,7 @@ def test_files_move_between_devices(again, xp):
     "labels",
     [
         np.array(["", "\0é"], object),
+        np.array(["no", "yes"], StringDType(na_object=np.nan)),
         np.array([-(2**62), 2**62]),
         np.array([1.0, 2.0], np.float32),
         np.array(["2020-01-01", "2021-01-01"], "M8[ns]"),
@@ -168,6 +171,21 @@ def test_a_users_map_is_built_only_if_it_is_given(path):
         tb.load(path, classes=[Path])
     with pytest.raises(ValueError, match="one name"):
         tb.save([model, type("Hinges", (FeatureMap,), {})(2)], path)
+
+
+def test_numpys_strings_come_back_as_objects(again):
+    assert again(np.array([["é", None]], StringDType(na_object=None))).tolist() == [["é", None]]
+
+
+def test_callbacks_are_left_out_even_in_mid_fit(again):
+    class Watched(Hinges, CallbackSupportMixin):
+        def fit(self, x):
+            self._init_callback_context()
+            return super().fit(x)
+
+    watched = Watched(3).set_callbacks(ScoringMonitor(scoring_train="r2"))
+    watched._parent_callback_ctx = Watched(3).fit(Y)._callback_fit_ctx  # as under a search
+    assert vars(again(watched.fit(Y), classes=[Watched])).keys() == vars(Hinges(3).fit(Y)).keys()
 
 
 def test_what_cannot_be_saved_is_named_and_the_old_file_stays(path):

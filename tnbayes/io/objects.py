@@ -21,7 +21,14 @@ type Record = dict[str, Any]
 """Its "class" and "fields", and "is_users" if that is not one of tnbayes's; or, with the class "array", its "value"."""
 
 _MAX_DEPTH = 40
-_ROUTING = "_metadata_request"  # scikit-learn's, for the meta-estimator around a model
+# scikit-learn's requests for metadata and its callbacks belong to the program around a model.
+_UNSAVED = {
+    "_metadata_request",
+    "_skl_callbacks",
+    "_skl_callbacks_to_teardown",
+    "_callback_fit_ctx",
+    "_parent_callback_ctx",
+}
 
 
 def pack(root: Any) -> tuple[Any, list[Record]]:
@@ -117,7 +124,7 @@ def _fields(value: Any) -> dict[str, Any]:
     return fields | {
         name: item
         for name, item in vars(value).items()
-        if name != _ROUTING and not isinstance(getattr(cls, name, None), cached_property)
+        if name not in _UNSAVED and not isinstance(getattr(cls, name, None), cached_property)
     }
 
 

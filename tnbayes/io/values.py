@@ -29,7 +29,7 @@ def taken_apart(value: Any) -> tuple[str, Any] | None:
         name = type(value).__name__
         return ("pandas", (name, *_PANDAS[name](value).items())) if name in _PANDAS else None
     match value:
-        case np.ndarray() if value.dtype == object:
+        case np.ndarray() if value.dtype.kind in "OT":
             return "objects", (value.shape, value.ravel().tolist())
         case np.ndarray():
             return _without_zeros(value)

@@ -192,6 +192,12 @@ def test_intervals_match_in_every_spelling_and_that_of_older_files():
             np.testing.assert_array_equal(own.encode(cut([0, 5, 10], dtype, [6, None]).c), [1, np.nan])
 
 
+def test_a_gap_in_another_column_costs_an_integer_no_digits():
+    columns = learned(in_pandas("category", HUGE)) + learned(in_pandas(None, INTEGERS))
+    for others in (INTEGERS, [1, 2, None]):
+        assert encode(columns, as_table(pd.DataFrame({"c": HUGE, "d": others})))[:, 0].tolist() == [0, 1, 2]
+
+
 def test_a_new_number_among_categories_is_new_alone_too():
     (column,) = learned(in_pandas("category", [0.5, 1.5]))
     assert column.encode([2.5]).tolist() == column.encode([2.5, 0.5])[:1].tolist() == [2]

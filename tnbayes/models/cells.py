@@ -143,7 +143,7 @@ def _of_objects(name: Any, values: list, as_text: bool) -> Cells:
     kind = "text" if len(kinds) > 1 else next(iter(kinds), "numbers")
     if not as_text and kind != "text":
         return Cells(kind, np.array([number for _, number in measures])[_places(values, distinct)])
-    if types <= _PLAIN | {str}:
+    if kinds == {"text"} or types <= _PLAIN | {str}:
         places = _places(values, distinct)
     else:  # equal values may be spelt differently, as True and 1 are, and the first must not speak for the others
         keys = [value if type(value) is str else (type(value), str(value)) for value in values]

@@ -62,8 +62,11 @@ def _of_frame(frame: nw.DataFrame, wanted: list) -> Table:
     if wanted and wanted != frame.columns:
         frame = frame[:, find_columns(frame.columns, wanted)]
     dtypes = getattr(native := frame.to_native(), "dtypes", [None])
-    is_plain = all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in dtypes)
-    return Table(native.to_numpy() if is_plain else frame, frame.columns)
+    if not all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in dtypes):
+        return Table(frame, frame.columns)
+    array = native.to_numpy()  # beside floats, long integers lose digits, and those may name categories
+    is_rounded = any(dtype.kind != "f" and abs(array[:, p]).max() >= 2**53 for p, dtype in enumerate(dtypes))
+    return Table(frame if is_rounded else array, frame.columns)
 
 
 def _reordered(table: Table, wanted: list) -> Table:

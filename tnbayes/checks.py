@@ -1,12 +1,34 @@
-"""Checks of scalar arguments. Each returns the value, or raises an error that names the argument and the cure."""
+"""Checks of scalar arguments, and warnings.
+
+Each check returns the value, or raises an error that names the argument and the cure.
+"""
 
 import math
+import sys
+import warnings
 from collections.abc import Collection
 from contextlib import suppress
+from contextvars import ContextVar
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+
+# Ours, and those whose pipelines, searches and decorators stand between the user's line and ours.
+_NOT_THE_CALLER = ("tnbayes", "sklearn", "joblib", "numpy", "contextlib")
+
+deferred_warnings: ContextVar[list[tuple[str, type[Warning]]]] = ContextVar("deferred_warnings")
+"""Set in a worker thread, whose stack lacks the user's line. The thread that waits for it issues them."""
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """A warning that points at the user's line."""
+    if (deferred := deferred_warnings.get(None)) is not None:
+        deferred.append((message, category))
+        return
+    files = [getattr(sys.modules.get(name), "__file__", None) for name in _NOT_THE_CALLER]
+    prefixes = tuple(file.removesuffix("__init__.py") for file in files if file)
+    warnings.warn(message, category, skip_file_prefixes=prefixes)
 
 
 def integer(name: str, value: Any, minimum: int = 1) -> int:

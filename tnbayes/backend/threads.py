@@ -68,11 +68,19 @@ class Workers:
                     self._interrupted.set()
                     raise
 
-        helpers = [self._pool.submit(work) for _ in range(min(self.count, len(pending)) - 1)]
+        def help_out() -> list[tuple[str, type[Warning]]]:
+            with checks.deferred_warnings.set([]):
+                work()
+                return checks.deferred_warnings.get()
+
+        helpers = [self._pool.submit(help_out) for _ in range(min(self.count, len(pending)) - 1)]
+        deferred = []
         work()
         for helper in helpers:
             if not helper.cancel():  # one that has not started may be queued behind this very call
-                helper.result()
+                deferred += helper.result()
+        for message, category in deferred:
+            checks.warn(message, category)
         return results
 
 

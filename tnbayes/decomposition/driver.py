@@ -1,18 +1,15 @@
 """What every decomposition goes through: a start, a solver under a progress bar, and the warnings."""
 
-import inspect
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 lazy import joblib
-lazy from sklearn.exceptions import ConvergenceWarning
 
+from tnbayes import checks
 from tnbayes.archive import FilePath
 from tnbayes.backend import Array, move, to_numpy
 from tnbayes.backend.threads import Workers
@@ -104,17 +101,7 @@ def warn_of_unobserved(unobserved: list[np.ndarray], settings: Settings) -> None
             place = f" in tensors {_listed(tensors)}" if len(unobserved[mode]) > 1 else ""
             found.append(f"slices {_listed(indices)} of mode {mode}{place}")
     if found:
-        warn(f"These are wholly missing, so their rows of the factors mean nothing: {'; '.join(found)}.", UserWarning)
-
-
-def warn(message: str, category: type[Warning] | None = None) -> None:
-    """A warning, by default of convergence, that points at the user's line."""
-    if category is None:
-        category = ConvergenceWarning
-    frame, level = inspect.currentframe(), 1
-    while frame is not None and Path(frame.f_code.co_filename).parent == Path(__file__).parent:
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+        checks.warn(f"These are wholly missing, so their rows of the factors mean nothing: {'; '.join(found)}.")
 
 
 def _listed(indices: np.ndarray) -> str:

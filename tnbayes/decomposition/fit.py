@@ -5,11 +5,12 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
+lazy from sklearn.exceptions import ConvergenceWarning
 
 from tnbayes import checks
 from tnbayes.archive import FilePath
 from tnbayes.backend import Array, Seed, move, namespace
-from tnbayes.decomposition.driver import decompose, observing, warn, warn_of_unobserved
+from tnbayes.decomposition.driver import decompose, observing, warn_of_unobserved
 from tnbayes.decomposition.observations import NothingObservedError
 from tnbayes.decomposition.results import CPBatch
 from tnbayes.decomposition.settings import Settings
@@ -96,7 +97,7 @@ def parafac(
     cp = fits[best]
     warn_of_unobserved(fits.unobserved, settings)
     if fits.is_amiss[best]:
-        warn(cp.stop_reason)
+        checks.warn(cp.stop_reason, ConvergenceWarning)
     return (cp, cp.errors) if return_errors else cp
 
 
@@ -127,9 +128,10 @@ def batched_parafac(
         fits = decompose(data, settings, home)
     warn_of_unobserved(fits.unobserved, settings)
     if len(amiss := np.flatnonzero(fits.is_amiss)):
-        warn(
+        checks.warn(
             f"{len(amiss)} of {len(fits)} fits are unconverged or degenerate: see the result's `converged` and "
-            f"`degenerate`. The first is tensors[{amiss[0]}]. {fits[amiss[0]].stop_reason}"
+            f"`degenerate`. The first is tensors[{amiss[0]}]. {fits[amiss[0]].stop_reason}",
+            ConvergenceWarning,
         )
     return fits
 

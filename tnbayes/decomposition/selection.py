@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+lazy from sklearn.exceptions import ConvergenceWarning
 
 from tnbayes import checks
 from tnbayes.backend import Array, move, to_numpy
 from tnbayes.decomposition.diagnostics import consistency, factor_match_score
-from tnbayes.decomposition.driver import decompose, observing, warn, warn_of_unobserved
+from tnbayes.decomposition.driver import decompose, observing, warn_of_unobserved
 from tnbayes.decomposition.fit import settings_from
 from tnbayes.decomposition.observations import Observations
 from tnbayes.decomposition.results import CPFit
@@ -103,7 +104,7 @@ def select_rank(
     best_rank = _choose(table, floor=1e-6 + 1e3 * float(np.finfo(data.dtype).eps))
     warn_of_unobserved(fits.unobserved, settings)
     if models[best_rank].degenerate or (settings.tol and not models[best_rank].converged):
-        warn(f"At the chosen rank, {best_rank}: {models[best_rank].stop_reason}")
+        checks.warn(f"At the chosen rank, {best_rank}: {models[best_rank].stop_reason}", ConvergenceWarning)
     return RankSelection(best_rank, models, table)
 
 

@@ -1,7 +1,6 @@
 """What the estimators share: turning the user's data into a `Problem`, and solving it."""
 
 import math
-import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -154,4 +153,4 @@ class Model(Explained):
 
     def _warn_if_unconverged(self) -> None:
         if not self.history_.converged:
-            warnings.warn(self.history_.stop_reason, ConvergenceWarning, stacklevel=3)
+            checks.warn(self.history_.stop_reason, ConvergenceWarning)

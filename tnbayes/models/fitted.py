@@ -1,6 +1,5 @@
 """What a fitted estimator holds, and predicting from it in blocks of rows."""
 
-import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
 from types import ModuleType
@@ -10,6 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from tnbayes import checks
 from tnbayes.backend import Array, Stream, move, namespace, row_blocks, run_once
 from tnbayes.backend.threads import Workers
 from tnbayes.models.columns import Column
@@ -73,9 +73,7 @@ class Fitted(BaseEstimator):
             )
         elif any(isinstance(label, str) for label in labels or self._labels):
             has, had = ("has", "without") if labels else ("does not have valid", "with")
-            warnings.warn(
-                f"X {has} feature names, but {type(self).__name__} was fitted {had} feature names", stacklevel=4
-            )
+            checks.warn(f"X {has} feature names, but {type(self).__name__} was fitted {had} feature names")
 
     def _averaged(self, function: Callable[[Array], Array], X: Any) -> Array:
         """A function of complete rows, at all rows of a user's table."""

@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.metrics import r2_score
 
+from tnbayes import checks
 from tnbayes.backend import Array, namespace
 from tnbayes.backend.shards import each, gathered, marginal
 from tnbayes.features.base import centre_and_scale
@@ -31,7 +33,11 @@ class Regressor(MultiOutputMixin, RegressorMixin, Model):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R^2. Of Dask collections, the targets and predictions are fetched."""
-        return r2_score(**scored(self, X, y, sample_weight))
+        given = scored(self, X, y, sample_weight)
+        if len(given["y_pred"]) == 1 == len(given["y_true"]):  # r2_score's own warning would point at itself
+            checks.warn("R^2 score is not well-defined with less than two samples.", UndefinedMetricWarning)
+            return math.nan
+        return r2_score(**given)
 
     def _noise(self) -> NoiseChoice:
         """As in `Problem`, but in the target's units."""

@@ -12,10 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any, Self
 
-from threadpoolctl import ThreadpoolController
 lazy from joblib import cpu_count
 
 from tnbayes import checks
+from tnbayes.backend import blas_threads
 
 
 class Workers:
@@ -23,7 +23,7 @@ class Workers:
 
     def __init__(self, n_jobs: int | None = None) -> None:
         self.count = thread_count(n_jobs)
-        self._pool = ThreadPoolExecutor(max(1, self.count - 1), "tnbayes")
+        self._pool = ThreadPoolExecutor(max(1, self.count - 1), "tnbayes", blas_threads.join)
         self._interrupted = threading.Event()
 
     @property
@@ -38,7 +38,7 @@ class Workers:
         return part
 
     def __enter__(self) -> Self:
-        _blas.hold()
+        blas_threads.hold(self)
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -46,7 +46,7 @@ class Workers:
             self._interrupted.set()
             self._pool.shutdown(cancel_futures=True)
         finally:
-            _blas.release()
+            blas_threads.release(self)
 
     def map[Result](self, function: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
         """`function` of each item, in order. The calling thread takes a share of the items."""
@@ -97,39 +97,3 @@ def thread_count(n_jobs: int | None) -> int:
 @cache
 def _cores() -> int:
     return cpu_count()
-
-
-class _BlasLimit:
-    """Holds BLAS to one thread while any job runs. The setting is process-wide, so the last job restores it."""
-
-    def __init__(self) -> None:
-        self._lock, self._jobs = threading.Lock(), 0
-        self._controller: Any = None
-        self._limit: Any = None
-
-    def hold(self) -> None:
-        with self._lock:
-            if self._jobs == 0:
-                if self._controller is None:
-                    import scipy.linalg  # noqa: F401  (a controller sees only the libraries loaded before it)
-
-                    self._controller = ThreadpoolController()
-                self._limit = self._controller.limit(limits=1, user_api="blas")
-            self._jobs += 1
-
-    def release(self) -> None:
-        with self._lock:
-            self._jobs -= 1
-            if self._jobs == 0:
-                self._limit.restore_original_limits()
-
-    def forget_jobs(self) -> None:
-        """In a forked child, whose parent's jobs are not running."""
-        if self._jobs:
-            self._limit.restore_original_limits()
-        self._lock, self._jobs = threading.Lock(), 0
-
-
-_blas = _BlasLimit()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_blas.forget_jobs)

@@ -5,6 +5,8 @@ from types import ModuleType
 import numpy as np
 lazy import psutil
 
+lazy from tnbayes.backend import cgroups
+
 _ALWAYS_FITS = 2**26  # bytes: asking the system would cost more than the job
 _BLOCK_VALUES = {"numpy": 2**18, "cupy": 2**25}  # about a core's cache; enough to fill a GPU
 
@@ -19,9 +21,9 @@ def require_memory(n_bytes: float, xp: ModuleType, what: str, cure: str) -> None
 
 
 def free_bytes(xp: ModuleType) -> float:
-    """On a GPU, within any limit that the user has set on CuPy's pool."""
+    """Within a container's limit or, on a GPU, any limit that the user has set on CuPy's pool."""
     if xp is np:
-        return psutil.virtual_memory().available
+        return min(psutil.virtual_memory().available, cgroups.free_bytes())
     pool = xp.get_default_memory_pool()
     return min(xp.cuda.runtime.memGetInfo()[0] + pool.free_bytes(), (pool.get_limit() or np.inf) - pool.used_bytes())
 

@@ -12,14 +12,12 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
-from numba import config, types
+from llvmlite import ir
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-from tnbayes.kernels.cpu.jit import FAST_MATH
-
-VECTOR_BYTES = 64 if "+avx512f" in (config.CPU_FEATURES or binding.get_host_cpu_features().flatten()) else 32
+from tnbayes.kernels.cpu.jit import FAST_MATH, VECTOR_BYTES
 
 _I32 = ir.IntType(32)
 

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from tnbayes import archive
+from tnbayes import archive, checks
 from tnbayes.backend import Seed, Stream, move, namespace, to_numpy
 
 type State = dict[str, Any]
@@ -27,10 +27,14 @@ class _File:
     job: str
     states: dict[str, State]
     due: float
+    is_failing: bool = False
 
 
 class Checkpoint:
     """A `with` block around a job. The file is read on entry, and removed when the job has ended well.
+
+    A path that cannot be written is refused on entry. Later, the job is worth more than its checkpoint: it goes on,
+    with a warning.
 
     Args:
         path: None keeps nothing.
@@ -52,12 +56,15 @@ class Checkpoint:
                         "Delete it, or give another path."
                     )
                 file.states = found["states"]
-            self._write(file)  # a path that cannot be written shows before the work
+            self._write(file)
         return self
 
     def __exit__(self, error: object, *_: object) -> None:
         if error is None and self._file:
-            self._file.path.unlink(missing_ok=True)
+            try:
+                self._file.path.unlink(missing_ok=True)
+            except OSError as failure:
+                checks.warn(f"The fit has ended, but its checkpoint could not be removed: {failure}.")
 
     def stream(self, fresh: Stream) -> Stream:
         """The random stream that the job began with. Without a seed, the `fresh` one differs in each run."""
@@ -85,12 +92,28 @@ class Checkpoint:
         if self._file and ((is_due := self.is_due) or is_last):
             self._file.states[self._name] = state()
             if is_due:
-                self._write(self._file)
+                self._try_to_write(self._file)
+
+    def _try_to_write(self, file: _File) -> None:
+        """One warning for each run of failures."""
+        try:
+            self._write(file)
+        except (OSError, ValueError, MemoryError) as failure:
+            if not file.is_failing:
+                checks.warn(
+                    f"The checkpoint {str(file.path)!r} could not be written. The fit goes on, and will try again. "
+                    f"{type(failure).__name__}: {failure}"
+                )
+            file.is_failing = True
+        else:
+            file.is_failing = False
 
     def _write(self, file: _File) -> None:
         start = time.monotonic()
-        archive.write(file.path, "checkpoint", {"job": file.job, "states": file.states})
-        file.due = start + max(INTERVAL, WORK_PER_WRITE * (time.monotonic() - start))
+        try:
+            archive.write(file.path, "checkpoint", {"job": file.job, "states": file.states})
+        finally:
+            file.due = start + max(INTERVAL, WORK_PER_WRITE * (time.monotonic() - start))
 
 
 def fixed_seed(random_state: Seed) -> tuple[int, int] | None:

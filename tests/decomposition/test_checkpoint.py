@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from itertools import count
@@ -7,7 +8,7 @@ import pytest
 
 import tnbayes as tb
 from tests.decomposition.cases import observed, planted
-from tests.helpers import assert_close
+from tests.helpers import assert_close, filling_disk
 from tnbayes import checkpoint
 from tnbayes.decomposition import inputs
 
@@ -86,6 +87,46 @@ def test_other_data_or_settings_are_refused(path, monkeypatch, is_mapped):
         with pytest.raises(ValueError, match="other data or settings"):
             tb.parafac(tensor, 4, **options | change)
     assert_identical(tb.parafac(x, 4, verbose=False, n_jobs=2, **options), tb.parafac(x, 4, random_state=0))
+
+
+@pytest.mark.parametrize("solver", ["als", "sgd"])
+def test_a_fit_outlives_a_full_disk(path, monkeypatch, solver):
+    options = {"n_iter_max": 10, "random_state": 0, "solver": solver}
+    whole = tb.parafac(X, 4, **options)
+    with filling_disk(monkeypatch, path, after=3):
+        assert_identical(tb.parafac(X, 4, checkpoint=path, **options), whole)
+
+
+def test_writing_resumes_and_a_checkpoint_that_cannot_be_removed_costs_no_fit(path):
+    def block():
+        path.unlink()
+        path.mkdir()
+
+    def callback(cp, error):
+        is_written.append(path.is_file())
+        {2: block, 5: path.rmdir, 8: block}.get(len(is_written), int)()
+
+    is_written, options = [], {"n_iter_max": 10, "random_state": 0}
+    with pytest.warns(UserWarning, match="checkpoint") as caught:
+        cp = tb.parafac(X, 4, checkpoint=path, callback=callback, **options)
+    assert_identical(cp, tb.parafac(X, 4, **options))
+    assert is_written[4:7:2] == [False, True]
+    assert re.findall(r"not be (\w+)", " ".join(str(w.message) for w in caught)) == ["written", "written", "removed"]
+
+
+def test_a_failed_write_is_not_tried_again_at_once(path, monkeypatch):
+    with checkpoint.Checkpoint(path) as saved:
+        monkeypatch.setattr(checkpoint, "INTERVAL", 1e9)
+        with pytest.warns(UserWarning, match="could not be written"):
+            saved.offer(lambda: path.unlink() or path.mkdir() or {})
+        assert not saved.is_due
+        path.rmdir()
+
+
+def test_an_unusable_path_is_refused_before_the_work(tmp_path):
+    for path, error in [(tmp_path / "absent" / "fit", FileNotFoundError), (tmp_path, ValueError)]:
+        with pytest.raises(error, match=tmp_path.name):
+            tb.parafac(X, 4, checkpoint=path, callback=lambda *_: 1 / 0)
 
 
 def test_a_killed_process_is_resumed(path):

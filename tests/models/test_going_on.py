@@ -9,7 +9,7 @@ import pytest
 from sklearn.base import clone, is_classifier
 
 import tnbayes as tb
-from tests.helpers import assert_close, rmse, run_python, table
+from tests.helpers import assert_close, filling_disk, rmse, run_python, table
 from tnbayes import archive, checkpoint
 from tnbayes.features import Fourier, Polynomial, QuantizedFourier, Spline
 from tnbayes.inference import Gibbs, MeanField, Structured
@@ -50,9 +50,10 @@ def copies(monkeypatch, tmp_path):
     monkeypatch.setattr(checkpoint, "WORK_PER_WRITE", 0)
     monkeypatch.setattr("os.fsync", lambda _: None)
 
-    def copying(path, *contents):
-        write(path, *contents)
-        paths.append(shutil.copy(path, tmp_path / f"copy {len(paths)}"))
+    def copying(path, kind, tree):
+        write(path, kind, tree)
+        if kind == "checkpoint":
+            paths.append(shutil.copy(path, tmp_path / f"copy {len(paths)}"))
 
     monkeypatch.setattr(archive, "write", copying)
     return paths
@@ -87,6 +88,16 @@ def test_a_checkpoint_of_another_fit_is_refused_and_kept(copies, tmp_path):
     assert copies[2].exists()
 
 
+@every_model
+def test_a_fit_outlives_a_full_disk(name, tmp_path, monkeypatch):
+    model, y = MODELS[name]
+    model, path = clone(model).set_params(random_state=0), tmp_path / "fit"
+    expected = results(model.fit(X, y))
+    with filling_disk(monkeypatch, path, after=3):
+        model.fit(X, y, checkpoint=path)
+    assert np.array_equal(results(model), expected)
+
+
 def test_a_process_that_is_killed(tmp_path):
     code = f"""
 import os, warnings, tnbayes as tb
@@ -94,7 +105,9 @@ from tests.helpers import table
 from tnbayes import archive, checkpoint
 checkpoint.INTERVAL = checkpoint.WORK_PER_WRITE = 0
 replace, count = os.replace, iter(range(1000))
-os.replace = lambda *paths: os.kill(os.getpid(), 9) if next(count) == 17 else replace(*paths)
+os.replace = lambda old, new: (
+    os.kill(os.getpid(), 9) if ".fit." in str(old) and next(count) == 17 else replace(old, new)
+)
 model = tb.BTNRegressor(2, inference=tb.inference.Gibbs(max_iter=30), random_state=0)
 model.fit(*table(200)[:2], checkpoint={str(tmp_path / "fit")!r})
 """

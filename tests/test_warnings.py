@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from sklearn.exceptions import ConvergenceWarning, UndefinedMetricWarning
+from sklearn.exceptions import ConvergenceWarning, DataConversionWarning, UndefinedMetricWarning
 from sklearn.model_selection import cross_val_predict
 from sklearn.pipeline import make_pipeline
 
@@ -59,6 +59,13 @@ def test_of_feature_names(model, method):
 def test_of_a_score(model):
     assert_warns_at_its_line(lambda: model.score(X, Y), UserWarning, "feature names")
     assert_warns_at_its_line(lambda: model.score(FRAME[:1], Y[:1]), UndefinedMetricWarning)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_of_labels():
+    model = tb.BTNClassifier(2, inference=Gibbs(warm_up=5, max_iter=10), random_state=0).fit(X, Y > 0)
+    assert_warns_at_its_line(lambda: model.score(X, Y[:, None] > 0), DataConversionWarning)
+    assert_warns_at_its_line(lambda: model.score(X, Y.argsort() * 1.0), UserWarning, "unique classes")
 
 
 def test_through_contextlib():

@@ -8,7 +8,8 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.base import ClassifierMixin
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.exceptions import DataConversionWarning
+from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import column_or_1d
 
 from tnbayes import checks
@@ -24,6 +25,8 @@ from tnbayes.models.lazy import scored, takes_dask
 from tnbayes.models.rows import Rows, Source
 
 type ClassWeight = Mapping[Any, float] | str | None
+
+_FEW_LABELS = 20  # so few may well be mostly distinct; scikit-learn's number
 
 
 class Classifier(ClassifierMixin, Bayesian):
@@ -117,7 +120,9 @@ def _labels(y: Any, n_rows: int) -> np.ndarray:
     if isinstance(labels, list | tuple) and any(isinstance(label, str) for label in labels):
         labels = np.array(labels, object)  # or NaN would become text
     are_categories = str(getattr(labels, "dtype", "")) == "category"
-    labels = column_or_1d(_as_array(labels), warn=True)
+    if (labels := _as_array(labels)).shape[1:] == (1,):  # scikit-learn's own warning would point here
+        checks.warn("A column-vector y was passed when a 1d array was expected. Use y.ravel().", DataConversionWarning)
+    labels = column_or_1d(labels)
     if labels.dtype.kind == "T":
         labels = np.array(as_list(labels), object)
     if not np.any(is_missing) and labels.dtype.kind == "f":
@@ -133,7 +138,10 @@ def _labels(y: Any, n_rows: int) -> np.ndarray:
             raise TypeError("y mixes text with other labels. Convert all of them to text.")
         labels = np.array(labels.tolist())
     if labels.dtype.kind in "fc" and not are_categories:
-        check_classification_targets(labels)
+        if (kind := type_of_target(labels, input_name="y")) == "continuous":
+            raise ValueError(f"Unknown label type: {kind}. A classifier needs discrete classes: use a regressor.")
+        if len(labels) > _FEW_LABELS and len(np.unique(labels)) > round(len(labels) / 2):
+            checks.warn("The number of unique classes is greater than 50% of the number of samples. Is y a quantity?")
     if len(labels) != n_rows:
         raise ValueError(f"y must hold one label for each of the {n_rows} rows of X, got {len(labels)}.")
     return labels

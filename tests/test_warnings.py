@@ -5,6 +5,7 @@ import threading
 from contextlib import contextmanager
 from pathlib import Path
 
+import dask.array as da
 import pandas as pd
 import pytest
 from sklearn.exceptions import ConvergenceWarning, DataConversionWarning, UndefinedMetricWarning
@@ -54,6 +55,10 @@ def test_of_convergence(call):
 @pytest.mark.parametrize("method", ["predict", "predict_distribution", "shapley_values"])
 def test_of_feature_names(model, method):
     assert_warns_at_its_line(lambda: getattr(model, method)(X), UserWarning, "feature names")
+
+
+def test_of_feature_names_on_dask(model):
+    assert_warns_at_its_line(lambda: model.predict(da.from_array(X, 20)).compute(), UserWarning, "feature names")
 
 
 def test_of_a_score(model):

@@ -7,6 +7,7 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 from distributed import Client, LocalCluster
 from sklearn.base import clone
@@ -204,7 +205,7 @@ def test_a_killed_worker_changes_nothing(monkeypatch):
         def killing(self, keep):
             calls.append(None)
             if len(calls) == 29:
-                victim.kill()
+                psutil.Process(victim.pid).kill()
             sweep(self, keep)
 
         monkeypatch.setattr(Sampler, "sweep", killing)

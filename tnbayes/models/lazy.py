@@ -9,6 +9,7 @@ from typing import Any, cast
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from tnbayes import checks
 from tnbayes.backend import Stream
 from tnbayes.backend.arrays import is_dask
 from tnbayes.distributions import Predictive
@@ -76,7 +77,13 @@ def _lazily(function: Callable, model: Any, table: Any, arguments: tuple, axis: 
     model._check_columns(list(getattr(table, "columns", ())), table.shape[1])
     row = Encoded(np.array([[column.values[0] for column in model._columns]]))
     example = function(row, *(0.5 if is_dask(argument) else argument for argument in arguments))
-    return by_partition(function, table, arguments, example, axis)
+    return by_partition(partial(_quietly, function), table, arguments, example, axis)
+
+
+def _quietly(function: Callable, *arguments: Any) -> Any:
+    """The user has been warned at the call. A task would warn again, for each partition and from Dask's code."""
+    with checks.deferred_warnings.set([]):
+        return function(*arguments)
 
 
 def _call(model: Any, name: str, arguments: tuple, options: dict, table: Any) -> Any:

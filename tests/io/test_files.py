@@ -5,11 +5,14 @@ import pickle
 from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.dtypes import StringDType
 from sklearn.base import clone
+from sklearn.callback import CallbackSupportMixin, ScoringMonitor
 from sklearn.pipeline import make_pipeline
 
 import tnbayes as tb
@@ -109,6 +112,11 @@ def test_everything_comes_back_and_gives_the_same_bits(again):
     assert again(specimens()["parafac"]).stop_reason == specimens()["parafac"].stop_reason
 
 
+def test_an_array_is_never_taken_for_a_tag_and_its_contents(again):
+    for array in (np.ones(2), np.eye(2), np.array(["record", "0"]), np.array(["tuple", "ab"]), np.array(2)):
+        np.testing.assert_array_equal(again(array), array, strict=True)
+
+
 def test_files_move_between_devices(again, xp):
     model = clone(specimens()["sgd"]).fit(xp.asarray(NUMBERS), Y)
     cp = tb.parafac(xp.asarray(Y.reshape(3, 4, 5)), 2, n_iter_max=2)
@@ -122,6 +130,7 @@ def test_files_move_between_devices(again, xp):
     "labels",
     [
         np.array(["", "\0é"], object),
+        np.array(["no", "yes"], StringDType(na_object=np.nan)),
         np.array([-(2**62), 2**62]),
         np.array([1.0, 2.0], np.float32),
         np.array(["2020-01-01", "2021-01-01"], "M8[ns]"),
@@ -162,6 +171,21 @@ def test_a_users_map_is_built_only_if_it_is_given(path):
         tb.load(path, classes=[Path])
     with pytest.raises(ValueError, match="one name"):
         tb.save([model, type("Hinges", (FeatureMap,), {})(2)], path)
+
+
+def test_numpys_strings_come_back_as_objects(again):
+    assert again(np.array([["é", None]], StringDType(na_object=None))).tolist() == [["é", None]]
+
+
+def test_callbacks_are_left_out_even_in_mid_fit(again):
+    class Watched(Hinges, CallbackSupportMixin):
+        def fit(self, x):
+            self._init_callback_context()
+            return super().fit(x)
+
+    watched = Watched(3).set_callbacks(ScoringMonitor(scoring_train="r2"))
+    watched._parent_callback_ctx = Watched(3).fit(Y)._callback_fit_ctx  # as under a search
+    assert vars(again(watched.fit(Y), classes=[Watched])).keys() == vars(Hinges(3).fit(Y)).keys()
 
 
 def test_what_cannot_be_saved_is_named_and_the_old_file_stays(path):
@@ -221,8 +245,19 @@ def test_newer_formats_are_refused_and_older_ones_migrated(path, monkeypatch):
 )
 def test_senseless_contents_are_refused(path, root, record):
     archive.write(path, files._KIND, {"format": 1, "root": root, "records": [record] if record else []})
-    with pytest.raises(ValueError, match="damaged"):
+    with pytest.raises(ValueError, match=r"model\.tnb cannot be read"):
         tb.load(path)
+
+
+@pytest.mark.parametrize("place", ["archive._size", "archive._decode", "io.objects._build", "io.objects.check"])
+@pytest.mark.parametrize("fault", [ValueError("ours"), KeyError("ours")], ids=repr)
+def test_a_fault_of_ours_is_not_called_damage(path, monkeypatch, place, fault):
+    tb.save(Spline().fit(Y), path)
+    monkeypatch.setattr(f"tnbayes.{place}", Mock(side_effect=fault))
+    with pytest.raises(ValueError, match=r"ours.*the fault is in tnbayes") as caught:
+        tb.load(path)
+    assert "is damaged" not in str(caught.value)
+    assert caught.value.__cause__ is fault
 
 
 def misfits(records):
@@ -251,7 +286,7 @@ def test_parts_that_do_not_fit_never_reach_a_kernel(name, monkeypatch):
     try:
         for changed in misfits(records):
             try:
-                with archive.refusing_damage("file"):
+                with archive.interpreting("file"):
                     model = objects.unpack(root, changed, {})
             except ValueError:
                 n_refused += 1

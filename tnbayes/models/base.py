@@ -2,7 +2,6 @@
 
 import copy
 import math
-import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -169,4 +168,4 @@ class Model(CallbackSupportMixin, Explained):
 
     def _warn_if_unconverged(self) -> None:
         if not self.history_.converged and self.history_.stop_reason != STOPPED:
-            warnings.warn(self.history_.stop_reason, ConvergenceWarning, stacklevel=3)
+            checks.warn(self.history_.stop_reason, ConvergenceWarning)

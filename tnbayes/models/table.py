@@ -51,7 +51,9 @@ def as_table(table: Any, wanted: Sequence = ()) -> Table:
     if np.ma.isMaskedArray(table):
         table = np.where(table.mask, np.nan if table.dtype.kind in "iuf" else None, table.data)  # type: ignore[arg-type]
     array = check_array(table, dtype=None, ensure_all_finite=False)
-    return Table(np.array(table, object) if array.dtype.kind == "U" and isinstance(table, Sequence) else array, [])
+    if isinstance(table, Sequence) and array.dtype.kind in "iufSU":
+        array = np.array(table, object)  # a common type would let one cell change another, True to 1.0 or NaN to "nan"
+    return Table(array, [])
 
 
 def _of_frame(frame: nw.DataFrame, wanted: list) -> Table:
@@ -60,8 +62,11 @@ def _of_frame(frame: nw.DataFrame, wanted: list) -> Table:
     if wanted and wanted != frame.columns:
         frame = frame[:, find_columns(frame.columns, wanted)]
     dtypes = getattr(native := frame.to_native(), "dtypes", [None])
-    is_plain = all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in dtypes)
-    return Table(native.to_numpy() if is_plain else frame, frame.columns)
+    if not all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in dtypes):
+        return Table(frame, frame.columns)
+    array = native.to_numpy()  # beside floats, long integers lose digits, and those may name categories
+    is_rounded = any(dtype.kind != "f" and abs(array[:, p]).max() >= 2**53 for p, dtype in enumerate(dtypes))
+    return Table(frame if is_rounded else array, frame.columns)
 
 
 def _reordered(table: Table, wanted: list) -> Table:

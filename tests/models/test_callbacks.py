@@ -164,6 +164,14 @@ def test_a_monitor_scores_with_the_weights_and_survives_pickling():
     assert whole == sweeps[-1] == r2_score(Y, model.predict(X), sample_weight=weights)
 
 
+def test_a_hooks_model_can_be_saved_and_fitted_again(tmp_path):
+    fitted("gibbs", watch := Watch(stop_at=0))
+    tb.save(watch.models[-3], tmp_path / "model")
+    assert np.array_equal(predicted(tb.load(tmp_path / "model")), predicted(watch.models[-3]))
+    watch.models[-3].set_callbacks().fit(X, Y)
+    assert watch.n_teardowns == 1
+
+
 def test_held_out_rows_are_routed_to_a_monitor():
     held, model = {"X_val": X[60:], "y_val": Y[60:]}, clone(MODELS["gibbs"])
     with pytest.raises(TypeError, match=r"'X_val'.*enable_metadata_routing"):

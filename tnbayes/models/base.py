@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import joblib
 import numpy as np
-from sklearn.callback import CallbackSupportMixin
+from sklearn.callback import CallbackSupportMixin, with_callbacks
 from sklearn.exceptions import ConvergenceWarning
 
 from tnbayes import checks
@@ -60,6 +60,7 @@ class Model(CallbackSupportMixin, Explained):
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
+    @with_callbacks
     def _run(self, job: Job, X: Any, y: Any, sample_weight: Any, checkpoint: FilePath | None, params: dict) -> None:
         dtype, is_warm = checks.precision(self.dtype), self._is_warm()
         if y is None:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from sklearn import get_config
-from sklearn.callback import CallbackContext, with_callbacks
+from sklearn.callback import CallbackContext
 from sklearn.utils.metadata_routing import process_routing
 
 from tnbayes.fitting import Task
@@ -31,17 +31,14 @@ class Callbacks:
     @contextmanager
     def tasks(self, n_outputs: int, model_of: Callable[[Any], Any]) -> Iterator[list[Task]]:
         """A block around the fit, with each output's task. `model_of` makes a fitted model of a solver's result."""
+        root = self._model._init_callback_context(max_subtasks=n_outputs)
         if not self._are_set:
             yield [Task()] * n_outputs
             return
-        try:
-            root = self._model._init_callback_context(max_subtasks=n_outputs)
-            self.begin(root)
-            # Outputs are fitted in turn, so a model of several is not whole before the end.
-            yield [_Output(self, root, model_of if n_outputs == 1 else None) for _ in range(n_outputs)]
-            self.end(root, dict)
-        finally:
-            _tear_down(self._model)
+        self.begin(root)
+        # Outputs are fitted in turn, so a model of several is not whole before the end.
+        yield [_Output(self, root, model_of if n_outputs == 1 else None) for _ in range(n_outputs)]
+        self.end(root, dict)
 
     def begin(self, context: CallbackContext) -> None:
         context.call_on_fit_task_begin(**self._data, metadata=self._metadata["on_fit_task_begin"])
@@ -79,8 +76,3 @@ class _Output(Task):
         if self._model_of is None or (fit := self._fit()) is None:
             return None
         return vars(self._model_of(copy.deepcopy(fit)))  # the solver goes on changing its arrays
-
-
-@with_callbacks
-def _tear_down(model: Any) -> None:
-    """The decorator does it. Around `fit`, its frame would be the one that warnings point at."""

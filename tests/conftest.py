@@ -4,6 +4,7 @@ The stand-in runs the kernels' array forms, which are quick. Tests that take `gp
 which emulates them, and on a GPU.
 """
 
+import gc
 import sys
 from importlib import import_module
 from importlib.util import find_spec
@@ -15,6 +16,10 @@ import tnbayes as tb
 from tests import cuda_on_cpu, strict_cupy
 from tests.helpers import LOOPBACK
 from tnbayes import kernels
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks all that has been imported
 
 
 def has_gpu():

@@ -151,7 +151,7 @@ def test_a_memory_mapped_tensor_is_not_copied(tmp_path):
 
 
 def peak_bytes(tensor, rank, **options):
-    tb.parafac(tensor, rank, n_iter_max=2, tol=0, **options)  # compile first
+    tb.parafac(tensor, rank, n_iter_max=4, tol=0, **options)  # compile first
     tracemalloc.start()
     tb.parafac(tensor, rank, n_iter_max=4, tol=0, **options)
     peak = tracemalloc.get_traced_memory()[1]

@@ -193,6 +193,7 @@ def test_without_a_cluster_a_model_predicts_but_does_not_fit():
         clone(ALS).fit(x, Y)
 
 
+@pytest.mark.slow
 def test_a_killed_worker_changes_nothing(monkeypatch):
     model, x = (
         tb.BTNRegressor(3, inference=Gibbs(n_chains=2, warm_up=10, max_iter=20), random_state=0),

@@ -37,6 +37,7 @@ def clean():
 
 
 @pytest.mark.parametrize("rank", [1, 3, 6])
+@pytest.mark.slow
 def test_the_rank_is_found(rank):
     x = np.random.default_rng(rank).uniform(-1, 1, (2000, 5))
     parts = np.einsum("npk,pkr->pnr", np.cos(x[..., None] * [0, 1.5, 3] + [0, 1, 2]), normal(5, 3, rank)).prod(0)
@@ -54,6 +55,7 @@ def test_the_rank_grows_when_the_data_asks():
     assert rmse(model.predict(cells[:100]), values[:100]) < 0.5
 
 
+@pytest.mark.slow
 def test_irrelevant_columns_switch_off(clean):
     model = fit(np.c_[X, normal(600, 15)], Y)
     assert rmse(model.predict(np.c_[X_NEW, normal(2000, 15)]), Y_NEW) < 1.05 * rmse(clean.predict(X_NEW), Y_NEW)
@@ -99,12 +101,14 @@ def test_repeated_measurements_all_count():
 
 
 @pytest.mark.parametrize("settings", [{"dtype": "float32"}, {"noise": 1e-9}, {}])
+@pytest.mark.slow
 def test_exact_targets_are_fitted_closely(settings):
     assert rmse(fit(X, X[:, 0], **settings).predict(X_NEW), X_NEW[:, 0]) < 0.01
 
 
 @unconverged
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_float32_reaches_faint_noise_at_a_high_rank(seed):
     """Rounding then makes the equations indefinite, and the jitter that mends them must not pull the factors away."""
     random = np.random.default_rng(seed)
@@ -175,6 +179,7 @@ def test_categorical_columns_complete_a_tensor():
 
 
 @pytest.mark.parametrize("settings", [{"dtype": "float32"}, {"noise": 0.1}, {"noise": "constant"}, {"rank": 2}])
+@pytest.mark.slow
 def test_settings_keep_the_accuracy(settings):
     model = fit(X, Y, **settings)
     assert rmse(model.predict(X_NEW), F_NEW) < 0.05

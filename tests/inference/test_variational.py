@@ -32,6 +32,7 @@ def test_a_pure_interaction_does_not_collapse(family, seed):
 @unconverged
 @families
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.slow
 def test_a_hundred_columns_train(family, dtype):
     X = normal(2500, 100)
     f = X @ normal(100) / 10
@@ -77,6 +78,7 @@ def test_the_structured_posterior_and_its_elbo():
 
 @unconverged
 @families
+@pytest.mark.slow
 def test_a_high_rank_trains_as_well_as_a_low_one(family):
     X, y, f = table(2000, 6, noise=0.03)
     low, high = (model(family(max_iter=150), rank=rank, dtype="float32").fit(X, y).predict(X) for rank in (10, 500))
@@ -130,6 +132,7 @@ def test_a_round_that_goes_astray_is_taken_back(family, monkeypatch):
 
 
 @families
+@pytest.mark.slow
 def test_outliers_in_several_columns_at_once_do_not_wreck_a_large_basis(family):
     z = normal(4000, 6)
     X = np.exp(1.2 * z[:, :1] + 0.5 * z)

@@ -191,6 +191,7 @@ def test_class_weights_multiply_the_rows_weights():
 
 @pytest.mark.parametrize("noise", [0.0, 2.0])
 @pytest.mark.parametrize("inference", [Gibbs(n_chains=2), "structured", "mean_field"])
+@pytest.mark.slow
 def test_many_classes_are_calibrated_whether_clear_or_noisy(noise, inference):
     x = normal(3000, 2)
     angles = np.arange(6) * np.pi / 3

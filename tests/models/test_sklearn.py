@@ -1,9 +1,7 @@
 """scikit-learn's contract."""
 
-import copy
 import pickle
 
-import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -18,7 +16,6 @@ from tests.helpers import table
 from tnbayes import models
 from tnbayes.features import Cosine, Polynomial, Spline
 from tnbayes.inference import Gibbs, MeanField, Structured
-from tnbayes.models.base import Model
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -48,29 +45,6 @@ def test_estimator_checks(estimator, check):
     check(estimator)
 
 
-@pytest.fixture(scope="module")
-def solved():
-    return {}
-
-
-@pytest.fixture
-def solving_once(solved, monkeypatch):
-    """Many checks give one table in several containers and types. Each is read, but it is solved only once."""
-    run = Model._run
-
-    def cached(model, job, *data):
-        def solve(problem):
-            settings = type(model), model.get_params() | {"random_state": None}
-            key = repr(settings), joblib.hash(np.float32(np.c_[problem.x, problem.y, problem.row_weights]))
-            if key not in solved:
-                solved[key] = job.solve(problem)
-            return copy.deepcopy(solved[key])
-
-        run(model, job._replace(solve=solve), *data)
-
-    monkeypatch.setattr(Model, "_run", cached)
-
-
 @pytest.mark.parametrize(
     ("estimator", "check"),
     [
@@ -80,7 +54,8 @@ def solving_once(solved, monkeypatch):
         if (check_name := check.func.__name__) not in EXPECTED
     ],
 )
-def test_estimator_checks_on_the_default_settings(estimator, check, solving_once):
+@pytest.mark.slow
+def test_estimator_checks_on_the_default_settings(estimator, check):
     check(estimator)
 
 

@@ -119,7 +119,7 @@ def test_calibration_counts_targets_below_quantiles():
 def test_calibration_of_classes_is_scikit_learns(name, y, output, k):
     model = fitted(name)
     hits, chances = (y[:, None] == model.classes_)[:, k], model.predict_proba(X)[:, k]
-    observed, predicted = calibration_curve(hits.ravel(), chances.ravel(), n_bins=10)
+    observed, predicted = calibration_curve(hits.ravel(), chances.ravel(), n_bins=10, strategy="uniform")
     assert_close(
         drawn(tb.plot.calibration, model, X, y, output=output).lines[1].get_xydata(), np.c_[predicted, observed]
     )

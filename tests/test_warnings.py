@@ -57,6 +57,12 @@ def test_of_feature_names(model, method):
     assert_warns_at_its_line(lambda: getattr(model, method)(X), UserWarning, "feature names")
 
 
+def test_explaining_warns_once(model):
+    with pytest.warns(UserWarning, match="feature names") as caught:
+        model.shapley_values(X)
+    assert len(caught) == 1
+
+
 def test_of_feature_names_on_dask(model):
     assert_warns_at_its_line(lambda: model.predict(da.from_array(X, 20)).compute(), UserWarning, "feature names")
 

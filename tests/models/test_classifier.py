@@ -141,6 +141,7 @@ def test_devices_agree(xp):
         (np.r_[IS_ONE[1:], np.nan], "missing.*row 599"),
         (["a", "b", None] * 200, "missing.*row 2"),
         (["a", "b", np.nan] * 200, "missing.*row 2"),
+        ([b"a", b"b", np.nan] * 200, "missing.*row 2"),
         (np.array(["a", pd.NA, "b"] * 200, dtype=object), "missing.*row 1"),
         (pd.Series(["a", pd.NA, "b"] * 200, dtype="string"), "missing.*row 1"),
         (pl.Series(["a", "b", None] * 200), "missing.*row 2"),

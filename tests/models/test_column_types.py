@@ -13,6 +13,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from matplotlib.figure import Figure
 from numpy.dtypes import StringDType
 
 import tnbayes as tb
@@ -190,6 +191,37 @@ def test_intervals_match_in_every_spelling_and_that_of_older_files():
         for dtype in ("category", "interval", "str", object):
             assert own.encode(cut([0, 5, 10], dtype, [6, 1]).c).tolist() == [1, 0]
             np.testing.assert_array_equal(own.encode(cut([0, 5, 10], dtype, [6, None]).c), [1, np.nan])
+
+
+def test_equal_values_are_one_category_and_match_its_label():
+    (column,) = learned(in_pandas(object, [True, 1, "a", Decimal("1.50"), 1.5]))
+    assert column.labels == ["1.50", "True", "a"]
+    assert column.encode([1.5, 1, True, "a", "1"]).tolist() == [0, 1, 1, 2, 3]
+    assert encode([column], as_table([[True], [1.5]])).tolist() == [[1], [0]]
+
+
+def test_booleans_among_a_lists_numbers_are_numbers():
+    (column,) = learned([[k > 2 and k / 7] for k in range(30)])
+    assert (column.kind, column.values[0]) == ("numbers", 0)
+
+
+@pytest.mark.parametrize("values", [DURATIONS, PERIODS, INTERVALS])
+def test_categories_of_pandas_match_their_copy_in_arrow(values):
+    frame = in_pandas("category", [*values, None])
+    columns, copy = learned(frame), pa.Table.from_pandas(frame)
+    np.testing.assert_array_equal(encode(columns, as_table(copy))[:, 0], [0, 1, 2, np.nan])
+    assert not (own := learned(copy))[0].is_unknown(encode(own, as_table(frame))[:3, 0]).any()
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("estimator", [tb.BTNRegressor, tb.BTNClassifier])
+def test_a_target_that_fit_takes_can_be_scored_and_plotted(estimator):
+    x, texts = np.arange(30.0)[:, None], [str(k // 10) for k in range(30)]
+    y = backed(in_arrow, pa.string_view(), texts).c
+    model = estimator(2, inference=Gibbs(n_chains=1, max_iter=10), random_state=0).fit(x, y)
+    assert model.score(x, y) == model.score(x, texts)
+    curves = [tb.plot.calibration(model, x, own, ax=Figure().subplots()).lines[1].get_ydata() for own in (y, texts)]
+    np.testing.assert_array_equal(*curves)
 
 
 def test_a_gap_in_another_column_costs_an_integer_no_digits():

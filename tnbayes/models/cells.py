@@ -19,6 +19,8 @@ EPOCH, DAY = np.datetime64(0, "D"), np.timedelta64(1, "D")
 _PLAIN = {float, int, np.float64, type(None)}
 _INTERVAL = re.compile(r"[(\[]-?(inf|\d[\d.e+-]*), -?(inf|\d[\d.e+-]*)[)\]]")
 _WHOLE_FLOAT = re.compile(r"(?<![\d.])(\d+\.0|\d(\.\d+)?e\+\d\d)(?=[,)\]])")
+_DECIMAL = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")
+_DURATION = re.compile(r"(?:(-?\d{1,8}) days?,? \+?)?(\d\d?):(\d\d):(\d\d(?:\.\d+)?)")
 
 
 class Cells(NamedTuple):
@@ -107,7 +109,23 @@ def spelling(value: Any) -> str:
     return text
 
 
+def quantity(text: str) -> Decimal | dt.timedelta | None:
+    """What equal values' spellings share: "True" and "1", "1.50" and "1.5", "0 days 01:00:00" and "1:00:00"."""
+    if match := _DURATION.fullmatch(text):
+        days, hours, minutes, seconds = map(float, match.groups("0"))
+        return dt.timedelta(days, seconds, minutes=minutes, hours=hours)
+    text = {"False": "0", "True": "1"}.get(text, text)
+    return Decimal(text) if _DECIMAL.fullmatch(text) else None
+
+
 def _of_categories(name: Any, series: nw.Series) -> Cells:
+    values = getattr(getattr(series.to_native(), "type", None), "value_type", None)
+    if getattr(values, "extension_name", "").startswith("pandas."):  # Arrow alone shows intervals as records
+        decoded = []
+        for chunk in series.to_native().chunks:
+            categories = chunk.dictionary.to_pandas().tolist()
+            decoded += [None if k is None else categories[k] for k in chunk.indices.to_pylist()]
+        return _of_objects(name, decoded, True)
     if series.implementation.is_pandas() and (native := series.to_native()).dtype.name == "category":
         used = native.array.remove_unused_categories()  # its values would change their type beside a missing one
         cells = _of_objects(name, [*used.categories.tolist(), None], True)
@@ -146,8 +164,11 @@ def _of_objects(name: Any, values: list, as_text: bool) -> Cells:
     if kinds == {"text"} or types <= _PLAIN | {str}:
         places = _places(values, distinct)
     else:  # equal values may be spelt differently, as True and 1 are, and the first must not speak for the others
-        keys = [value if type(value) is str else (type(value), str(value)) for value in values]
-        by_key = dict(zip(keys, values, strict=True))
+        merged = str if as_text else str | Real | Decimal  # in training, equal numbers are one category
+        keys = [value if isinstance(value, merged) else (type(value), str(value)) for value in values]
+        by_key: dict = {}
+        for key, value in zip(keys, values, strict=True):
+            by_key.setdefault(key, value)
         places, distinct = _places(keys, by_key), list(by_key.values())
         measures = [measure(value) for value in distinct]
     return Cells(kind, places, [spelling(value) for value in distinct], measures=measures)

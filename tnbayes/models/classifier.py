@@ -103,24 +103,25 @@ def _signs(y: np.ndarray, k: int) -> np.ndarray:
     return 2.0 * (y == k) - 1
 
 
-def _as_array(labels: Any) -> np.ndarray:
+def as_labels(labels: Any) -> np.ndarray:
+    """An array on the host, whatever holds them."""
     frame = nw.from_native(labels, eager_only=True, pass_through=True)
     if isinstance(frame, nw.DataFrame) and frame.shape[1] == 1:
-        return _as_array(frame[:, 0].to_native())[:, None]
+        return as_labels(frame[:, 0].to_native())[:, None]
     if hasattr(labels, "to_pylist") and labels.null_count:  # Arrow's own array fills the gaps of a dictionary
         return np.fromiter(labels.to_pylist(), object)
     if array_kind(labels) == "O" and hasattr(labels.dtype, "pyarrow_dtype"):  # pandas makes no array of a view type
         return np.fromiter(labels.tolist(), object)
-    return np.asarray(labels)
+    return to_numpy(labels)
 
 
 def _labels(y: Any, n_rows: int) -> np.ndarray:
     labels = y if namespace(y) is np and not is_dask(y) else to_numpy(y)
     is_missing = np.asarray(labels.isna()) if hasattr(labels, "isna") else np.ma.getmask(labels)
-    if isinstance(labels, list | tuple) and any(isinstance(label, str) for label in labels):
+    if isinstance(labels, list | tuple) and np.asarray(labels).dtype.kind in "SU":
         labels = np.array(labels, object)  # or NaN would become text
     are_categories = str(getattr(labels, "dtype", "")) == "category"
-    if (labels := _as_array(labels)).shape[1:] == (1,):  # scikit-learn's own warning would point here
+    if (labels := as_labels(labels)).shape[1:] == (1,):  # scikit-learn's own warning would point here
         checks.warn("A column-vector y was passed when a 1d array was expected. Use y.ravel().", DataConversionWarning)
     labels = column_or_1d(labels)
     if labels.dtype.kind == "T":

@@ -11,7 +11,7 @@ import numpy as np
 from tnbayes.backend import Array, namespace, to_numpy
 from tnbayes.features import Categorical
 from tnbayes.models import text
-from tnbayes.models.cells import EPOCH, Cells, read, spelling
+from tnbayes.models.cells import EPOCH, Cells, quantity, read, spelling
 from tnbayes.models.tally import MOST, OTHER, Tally
 
 POOLED = "(other)"
@@ -107,18 +107,30 @@ class Column:
         """A file may hold a label in another spelling."""
         return {"": math.nan} | {spelling(label): code for code, label in enumerate(self.labels)}
 
+    @cached_property
+    def _codes_by_quantity(self) -> dict[Any, float]:
+        return {key: code for code, label in enumerate(self.labels) if (key := quantity(label)) is not None}
+
+    def _code(self, label: str, kind: str) -> float:
+        """A value that is not text also matches the label of an equal one."""
+        if label in self._codes or kind == "text":
+            return self._codes.get(label, len(self.labels))
+        return self._codes_by_quantity.get(quantity(label), len(self.labels))
+
     def _takes(self, kind: str, x: Array) -> bool:
         if (self.kind, kind) == ("booleans", "numbers"):
             return bool(((x == 0) | (x == 1) | (x != x)).all())
         return kind == self.kind or (self.kind, kind) == ("numbers", "booleans")
 
     def _of_labels(self, texts: list[str], cells: Cells) -> list[float]:
-        codes, kind = self._codes, cells.kind
+        codes = [self._code(label, kind) for label, (kind, _) in zip(texts, cells.measures, strict=True)]
         # A batch may hold only those categories that look like numbers, and be read as numbers.
-        is_foreign = kind not in ("text", "categories") and any(texts) and not any(t and t in codes for t in texts)
+        is_foreign = (
+            cells.kind not in ("text", "categories") and any(texts) and not any(c < len(self.labels) for c in codes)
+        )
         if is_foreign and self.labels and not any(map(_NUMBER.fullmatch, self.labels)):
-            raise self._retyped(kind)
-        return [codes.get(label, len(self.labels)) for label in texts]
+            raise self._retyped(cells.kind)
+        return codes
 
     def _of_texts(self, texts: list[str], cells: Cells) -> list[float]:
         """Only what is text is read. A number or a time among it counts as it would alone."""

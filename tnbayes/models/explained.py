@@ -18,7 +18,7 @@ from tnbayes.explanations.function import Function, Marginal
 from tnbayes.explanations.shapley import adding_up, shapley
 from tnbayes.models.columns import Column
 from tnbayes.models.fitted import Fitted
-from tnbayes.models.table import column_index
+from tnbayes.models.table import Encoded, column_index
 
 _PAIR_POINTS = 64  # along each numeric axis of an interaction
 _WIDE_ROW = 2**12  # values. Blocks shrink no further, since each costs some calls for every column
@@ -120,7 +120,7 @@ class Explained(Fitted):
         shape = (3, *table.shape, len(self._fits))
         require_memory(8 * math.prod(shape), np, f"Explaining {len(table)} rows", "Ask for fewer at once.")
         x, results, bases = to_numpy(table), np.empty(shape), np.empty(len(self._fits))
-        predictions = to_numpy(self.predict(X)).reshape(len(x), -1) if is_regressor(self) else None
+        predictions = to_numpy(self.predict(Encoded(table))).reshape(len(x), -1) if is_regressor(self) else None
 
         @np.errstate(all="ignore")  # reported below, by row
         def fill(k: int, f: Function, rows: slice) -> None:

@@ -34,7 +34,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, Model):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R^2. Of Dask collections, the targets and predictions are fetched."""
         given = scored(self, X, y, sample_weight)
-        if len(given["y_pred"]) == 1 == len(given["y_true"]):  # r2_score's own warning would point at itself
+        given["y_true"] = check_numbers("y", given["y_true"], len(given["y_pred"]))
+        if len(given["y_true"]) == 1:  # r2_score's own warning would point at itself
             checks.warn("R^2 score is not well-defined with less than two samples.", UndefinedMetricWarning)
             return math.nan
         return r2_score(**given)

@@ -51,8 +51,8 @@ def as_table(table: Any, wanted: Sequence = ()) -> Table:
     if np.ma.isMaskedArray(table):
         table = np.where(table.mask, np.nan if table.dtype.kind in "iuf" else None, table.data)  # type: ignore[arg-type]
     array = check_array(table, dtype=None, ensure_all_finite=False)
-    if isinstance(table, Sequence) and array.dtype.kind in "iufSU":
-        array = np.array(table, object)  # a common type would let one cell change another, True to 1.0 or NaN to "nan"
+    if isinstance(table, Sequence) and (array.dtype.kind in "SU" or _may_be_rounded(array)):
+        array = np.array(table, object)  # a common type would let one cell change another, such as NaN to "nan"
     return Table(array, [])
 
 
@@ -64,9 +64,14 @@ def _of_frame(frame: nw.DataFrame, wanted: list) -> Table:
     dtypes = getattr(native := frame.to_native(), "dtypes", [None])
     if not all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in dtypes):
         return Table(frame, frame.columns)
-    array = native.to_numpy()  # beside floats, long integers lose digits, and those may name categories
-    is_rounded = any(dtype.kind != "f" and abs(array[:, p]).max() >= 2**53 for p, dtype in enumerate(dtypes))
+    array = native.to_numpy()
+    is_rounded = any(dtype.kind != "f" and _may_be_rounded(array[:, p]) for p, dtype in enumerate(dtypes))
     return Table(frame if is_rounded else array, frame.columns)
+
+
+def _may_be_rounded(array: np.ndarray) -> bool:
+    """Beside floats, long integers lose digits, and those may name categories."""
+    return array.dtype.kind == "f" and bool((abs(array) >= 2**53).any())
 
 
 def _reordered(table: Table, wanted: list) -> Table:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from tnbayes.backend import to_numpy
+from tnbayes.models.classifier import as_labels
 from tnbayes.plot.axes import PLAIN, Output, axes, check_model, chosen_output, place
 lazy from tnbayes.models.table import column_index
 
@@ -69,7 +70,7 @@ def calibration(model: Any, X: Any, y: Any, *, output: Any = None, ax: Any = Non
 
 
 def _class_calibration(model: Any, X: Any, y: Any, chosen: Output | None, ax: Any) -> Any:
-    chances, labels = to_numpy(model.predict_proba(X)), to_numpy(y).ravel()
+    chances, labels = to_numpy(model.predict_proba(X)), as_labels(y).ravel()
     hits = labels.astype(object)[:, None] == model.classes_.astype(object)
     if len(labels) != len(chances) or not hits.any(axis=1).all():
         raise ValueError(f"y must hold one of {model.classes_.tolist()} for each of the {len(chances)} rows of X.")
@@ -102,7 +103,7 @@ def _distribution(model: Any, X: Any) -> Any:
 
 
 def _targets(y: Any, distribution: Any) -> np.ndarray:
-    targets, shape = to_numpy(y).astype(np.float64), distribution.mean().shape
+    targets, shape = as_labels(y).astype(np.float64), distribution.mean().shape
     if targets.shape not in (shape, (*shape, 1)) or not np.isfinite(targets).all():
         raise ValueError(f"y must hold finite numbers in the predictions' shape, {shape}; got shape {targets.shape}.")
     return targets.reshape(shape)

@@ -209,7 +209,7 @@ def test_booleans_among_a_lists_numbers_are_numbers():
 def test_categories_of_pandas_match_their_copy_in_arrow(values):
     frame = in_pandas("category", [*values, None])
     columns, copy = learned(frame), pa.Table.from_pandas(frame)
-    np.testing.assert_array_equal(encode(columns, as_table(copy))[:, 0], [0, 1, 2, np.nan])
+    np.testing.assert_array_equal(encode(columns, as_table(copy)), encode(columns, as_table(frame)))
     assert not (own := learned(copy))[0].is_unknown(encode(own, as_table(frame))[:3, 0]).any()
 
 

@@ -31,7 +31,7 @@ PARTS = {part.__name__: part for part in PARTS}
 def parity(path):
     """Run every test that takes a device on CuPy. Returns whether all passed."""
     with path.open("w") as log:
-        command = [sys.executable, "-m", "pytest", "-q", "-n", "auto", "-k", "cupy"]
+        command = [sys.executable, "-m", "pytest", "-q", "-n", "auto", "-k", "cupy", "-m", ""]
         code = subprocess.call(command, stdout=log, stderr=log, cwd=Path(__file__).parents[1])
     print("parity:", path.read_text().splitlines()[-1], flush=True)
     return code == 0

@@ -37,6 +37,7 @@ def test_the_mixture_has_the_density(likelihood, exact):
 
 @inferences
 @pytest.mark.parametrize("unit", [1, 1e-9])
+@pytest.mark.slow
 def test_the_scale_and_the_tails_are_found(inference, unit):
     y = unit * (F + 0.2 * NOISE)
     model = fit(y[:1000], StudentT(3), inference)
@@ -54,6 +55,7 @@ def test_a_wild_target_has_no_say(inference, likelihood):
     assert rmse(fit(y, likelihood, inference).predict(X[500:]), F[500:]) < 0.1
 
 
+@pytest.mark.slow
 def test_fill_values_spoil_neither_the_rank_nor_the_intervals_at_gaps():
     x, y = np.where((np.arange(600)[:, None] < 60) & [True, False, False], np.nan, X[:600]), F[:600] + 0.1 * NOISE[:600]
     y[:5] = 9999

@@ -122,6 +122,7 @@ def test_an_unconverged_fit_says_what_to_change_and_leaves_no_trace(case, capsys
 
 
 @pytest.mark.parametrize("name", REGRESSORS)
+@pytest.mark.slow
 def test_each_of_several_targets_is_fitted_as_if_alone(name, xp):
     model, x, y, weights = draw(name, 0)
     targets = pd.DataFrame({"a": y, "b": 1e6 * y[::-1] + 5, "constant": 2.0})

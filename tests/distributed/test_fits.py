@@ -56,6 +56,7 @@ def test_als_matches_on_awkward_partitions(client, settings):
     assert spread.score(lazy[INPUTS], lazy.y) == pytest.approx(local.score(FRAME[INPUTS], FRAME.y))
 
 
+@pytest.mark.slow
 def test_a_table_that_is_too_long_to_tally_exactly(client, monkeypatch):
     for module, name in ((tally, "MOST"), (shards, "STAND_IN_SIZE"), (futures, "_MOST_ROWS")):
         monkeypatch.setattr(module, name, 50)
@@ -72,6 +73,7 @@ def test_a_likelihood_draws_the_same_first_sweeps(client):
     assert_close(spread, model.fit(FRAME[INPUTS], FRAME.y).predict(FRAME[INPUTS], True), 1e-6)
 
 
+@pytest.mark.slow
 def test_gibbs_draws_the_same_first_sweeps(client):
     """Sums differ by rounding only, which a sampler needs many more sweeps to amplify."""
     frame = pd.concat([FRAME, FRAME[300:400]], ignore_index=True)  # copies, in another shard
@@ -89,6 +91,7 @@ def test_gibbs_draws_the_same_first_sweeps(client):
     assert_close(actual.ppf(0.3).compute(), expected.ppf(0.3))
 
 
+@pytest.mark.slow
 def test_classes_that_each_lie_in_few_partitions(client):
     frame = FRAME.assign(label=np.array(["low", "mid", "top"])[np.arange(600) // 250])
     lazy, model = partitioned(frame), tb.BTNClassifier(2, inference=BRIEF, class_weight="balanced", random_state=0)
@@ -140,6 +143,7 @@ def test_no_row_reaches_the_client(client, monkeypatch):
     assert max(sizes) < len(y)  # bytes
 
 
+@pytest.mark.slow
 def test_workers_use_their_own_backend(client, strict, monkeypatch):
     model = tb.BTNRegressor(2, Spline(6), BRIEF, warm_start=True, random_state=0).fit(X, Y)
     expected = copy.deepcopy(model).fit(X, Y).predict(X)

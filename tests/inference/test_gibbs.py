@@ -47,6 +47,7 @@ def test_the_rank_is_found(rank):
     assert model.noise_ == pytest.approx(0.1, rel=0.1)
 
 
+@pytest.mark.slow
 def test_the_rank_grows_when_the_data_asks():
     cells = np.argwhere(np.ones((130, 130)))
     values = (normal(130, 24) @ normal(24, 130)).ravel()
@@ -64,6 +65,7 @@ def test_irrelevant_columns_switch_off(clean):
 @pytest.mark.parametrize(
     ("rows", "errors"), [([5], 1e6), ([5], -1e12), ([5], 9.97e36), (np.arange(30), 10 * normal(30)), (np.arange(30), 3)]
 )
+@pytest.mark.slow
 def test_wild_targets_are_set_aside(clean, rows, errors):
     y = Y.copy()
     y[rows] += errors
@@ -73,21 +75,25 @@ def test_wild_targets_are_set_aside(clean, rows, errors):
     assert not len(clean.wild_rows_)
 
 
+@pytest.mark.slow
 def test_rare_extreme_targets_that_the_inputs_explain_are_fitted():
     is_rare, is_rare_new = np.arange(600) < 18, np.arange(2000) < 100
     model = fit(np.c_[X, is_rare], Y + 200 * is_rare)
     assert np.mean(model.predict(np.c_[X_NEW, is_rare_new])[:100] - F_NEW[:100]) == pytest.approx(200, rel=0.02)
 
 
+@pytest.mark.slow
 def test_a_fill_value_does_not_wipe_out_its_column():
     assert rmse(fit(np.r_[X, [[1e20, 0, 0]]], np.r_[Y, 0]).predict(X_NEW), F_NEW) < 0.08
 
 
+@pytest.mark.slow
 def test_uneven_weights_keep_the_noise():
     model = tb.BTNRegressor(random_state=0).fit(X[:200], Y[:200], np.exp(normal(200)))
     assert 0.09 < np.median(model.predict(X_NEW, return_std=True)[1]) < 0.2
 
 
+@pytest.mark.slow
 def test_copied_rows_are_no_proof_of_no_noise():
     rows, y = np.random.default_rng(0).integers(200, size=200), F + 0.5 * normal(600)
     assert fit(X[rows], y[rows]).noise_ == pytest.approx(0.5, rel=0.25)
@@ -134,6 +140,7 @@ def test_noise_that_varies_is_followed():
 
 
 @pytest.mark.parametrize("noise", ["auto", "varying"])
+@pytest.mark.slow
 def test_skewed_noise_leaves_the_mean_unbiased(noise):
     skewed = np.exp(normal(2000))  # its median is 1, and its mean 1.65
     model = fit(X_NEW, F_NEW + skewed, noise=noise)
@@ -152,6 +159,7 @@ def test_leaving_a_row_out_matches_a_linear_model_fitted_without_it():
     assert_close(np.c_[left_out(mean, variance, y - mean, precision)], refitted)
 
 
+@pytest.mark.slow
 def test_a_target_that_is_mostly_zero_keeps_its_mean():
     random, chance = np.random.default_rng(0), 0.05 * (X_NEW[:, 0] + 2)
     y = (random.random(2000) < chance) * random.exponential(10, 2000)
@@ -187,6 +195,7 @@ def test_settings_keep_the_accuracy(settings):
 
 
 @pytest.mark.parametrize("n_rows", [1, 2, 5])
+@pytest.mark.slow
 def test_tiny_tables_fit(n_rows):
     assert np.isfinite(fit(X[:n_rows], Y[:n_rows]).predict_interval(X_NEW[:9])).all()
 

@@ -95,6 +95,7 @@ def test_the_sweep_leaves_the_posterior_invariant():
     assert_uniform(samples)
 
 
+@pytest.mark.slow
 def test_the_noise_steps_leave_the_posterior_invariant(monkeypatch):
     for module in (noise_module, varying_noise):
         monkeypatch.setattr(module, "RATE", 1.0)  # the shipped prior is too vague to draw from

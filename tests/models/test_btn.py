@@ -71,6 +71,7 @@ def test_coefficients_of_plain_polynomials_are_in_the_users_units(model):
 
 
 @unconverged
+@pytest.mark.slow
 def test_devices_agree_and_results_come_back_in_kind(model, xp):
     with tb.use_backend("numpy"):
         expected = brief(model).fit(X, Y)
@@ -83,6 +84,7 @@ def test_devices_agree_and_results_come_back_in_kind(model, xp):
             assert_close(actual, wanted, 1e-7)
 
 
+@pytest.mark.slow
 def test_constant_columns_and_a_constant_target_work(model):
     fitted = clone(model).fit(np.c_[X, np.full(len(X), 0.1)], Y)
     assert rmse(fitted.predict(np.c_[X_NEW, np.full(len(X_NEW), 99)]), F_NEW) < 0.06
@@ -92,6 +94,7 @@ def test_constant_columns_and_a_constant_target_work(model):
         assert np.all((std > 0) & (std < 1e-12))
 
 
+@pytest.mark.slow
 def test_weights_tilt_the_fit_whatever_their_scale(model):
     x, y, weights = np.r_[X, X, X], np.r_[Y, Y + 1, Y + 1e6], np.repeat([3e-9, 1e-9, 0], len(X))
     fitted = clone(model).set_params(noise="constant").fit(x, y, sample_weight=weights)

@@ -35,6 +35,7 @@ def test_probabilities_are_near_the_true_ones():
     assert_close(model.predict_proba(X_NEW[:3]), chances[:3])
 
 
+@pytest.mark.slow
 def test_separable_classes_and_a_class_of_one_row():
     y = np.digitize(X[:300, 0], [-0.7, 0.7])
     y[0] = 3

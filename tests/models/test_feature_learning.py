@@ -130,6 +130,7 @@ def test_the_posterior_is_accurate_calibrated_and_consistent(sampled):
     assert_close(sampled.sample_functions(X, 200).std(axis=0), draws.std(axis=1), 0.1)
 
 
+@pytest.mark.slow
 def test_the_prior_finds_a_planted_rank():
     x = np.random.default_rng(0).uniform(-1, 1, (600, 3))
     y = np.sin(3 * x).prod(axis=1) + np.cos(4 * x).prod(axis=1) + 0.03 * normal(600)
@@ -161,6 +162,7 @@ def test_a_sweep_synchronises_once(strict):
 @unconverged
 @solvers
 @pytest.mark.parametrize("features", [QUANTIZED, MIXED, "auto"])
+@pytest.mark.slow
 def test_units_and_precision_do_not_matter(features, solver):
     expected = brief(features, solver).fit(X, Y).predict(X[:50])
     for scale, shift in [(1e-9, 0), (1e3, 1e9), (1e200, 0)]:

@@ -140,6 +140,7 @@ def test_a_warm_start_begins_where_the_last_fit_ended(name, tmp_path):
 
 
 @pytest.mark.parametrize("model", [tb.BTNRegressor(7), tb.KernelCPRegressor(4, Spline(8), 1e-3)])
+@pytest.mark.slow
 def test_a_warm_start_learns_rows_beyond_the_first_range(model):
     x, y, f = table(900)
     inside, model = abs(x[:, 0]) < 1.5, clone(model).set_params(random_state=0, warm_start=True)

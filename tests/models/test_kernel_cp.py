@@ -75,6 +75,7 @@ def test_a_sweep_synchronises_once(strict):
 
 @solvers
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.slow
 def test_degenerate_problems_are_solved(solver, dtype):
     model = tb.KernelCPRegressor(solver=solver, dtype=dtype, random_state=0)
     assert_close(model.fit(X, np.full(400, 3.0)).predict(X), np.full(400, 3.0))

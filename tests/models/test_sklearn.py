@@ -60,6 +60,7 @@ def test_estimator_checks_on_the_default_settings(estimator, check):
 
 
 @pytest.mark.parametrize("model", [MODELS[k] for k in (1, 3, 6, 8, 10)])
+@pytest.mark.slow
 def test_a_grid_search_over_a_pipeline_in_two_processes_finds_what_single_fits_do(model):
     x, y, _ = table(90)
     x, y = pd.DataFrame({"a": x[:, 0], "b": np.where(x[:, 1] > 0, "up", None)}), y > 0 if is_classifier(model) else y

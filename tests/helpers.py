@@ -14,6 +14,11 @@ LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_
 TOLERANCE = {"float32": 2e-4, "float64": 1e-10}
 
 
+def slow(*values, **options):
+    """A case of a parametrised test that is left to `pytest -m slow`."""
+    return pytest.param(*values, marks=pytest.mark.slow, **options)
+
+
 def assert_close(actual, expected, tolerance=None):
     """Equal in shape and, relative to the largest expected value, to the tolerance of the actual precision."""
     actual, expected = tb.to_numpy(actual), tb.to_numpy(expected)

@@ -11,6 +11,7 @@ SNIPPETS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page, snippets in SNIPPETS.items() if snippets], ids=lambda page: page.name)
 def test_a_pages_snippets_run_and_print(page, capsys, monkeypatch):
     monkeypatch.setattr("tnbayes.backend.switch._default", "auto")  # restored afterwards

@@ -7,7 +7,7 @@ from sklearn.base import clone, is_classifier
 
 import tnbayes as tb
 from tests import strict_cupy
-from tests.helpers import assert_close, normal, rmse, table
+from tests.helpers import assert_close, normal, rmse, slow, table
 from tnbayes.features import Categorical, FeatureMap, Fourier, GaussianBasis, Polynomial, QuantizedFourier, Spline
 from tnbayes.inference import Gibbs, MeanField, Structured
 from tnbayes.likelihoods import StudentT
@@ -73,7 +73,7 @@ def results(model, xp):
         return [*model.predict(new, return_std=True), *model.predict_interval(new), model.sample_functions(new, 3)]
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [slow(name) if name.endswith(("by gibbs", "classifier")) else name for name in MODELS])
 def test_models_agree_and_stay_on_the_device(gpu, name):
     for actual, expected in zip(results(MODELS[name], gpu), results(MODELS[name], np), strict=True):
         assert isinstance(actual, gpu.ndarray)

@@ -14,7 +14,7 @@ from sklearn.base import clone
 
 import tnbayes as tb
 from tests import strict_cupy
-from tests.helpers import LOOPBACK, assert_close, normal, rmse, table
+from tests.helpers import LOOPBACK, assert_close, normal, rmse, slow, table
 from tnbayes.backend import shards
 from tnbayes.distributed import futures
 from tnbayes.features import QuantizedFourier, Spline
@@ -46,7 +46,7 @@ def partitioned(frame, ends=(0, 0, 1, 130, 130, 585)):
     return dd.from_map(lambda i: parts[i], range(len(parts)), meta=frame[:0])
 
 
-@pytest.mark.parametrize("settings", [{}, {"alpha": "auto", "features": "auto"}], ids=["given", "auto"])
+@pytest.mark.parametrize("settings", [{}, slow({"alpha": "auto", "features": "auto"})], ids=["given", "auto"])
 def test_als_matches_on_awkward_partitions(client, settings):
     lazy, model = partitioned(FRAME), clone(ALS).set_params(**settings)
     spread = clone(model).fit(lazy[INPUTS], lazy.y, lazy.weight.values)
@@ -100,7 +100,7 @@ def test_classes_that_each_lie_in_few_partitions(client):
     assert spread.predict(lazy[INPUTS]).compute().tolist() == local.predict(frame[INPUTS]).tolist()
 
 
-@pytest.mark.parametrize("shuffle", [None, "disk", "p2p"])
+@pytest.mark.parametrize("shuffle", [None, slow("disk"), slow("p2p")])
 def test_rows_and_targets_stay_together(client, tmp_path, shuffle):
     partitioned(FRAME, (100, 200, 400)).to_parquet(tmp_path)
     lazy = dd.read_parquet(tmp_path)

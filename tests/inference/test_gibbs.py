@@ -47,7 +47,6 @@ def test_the_rank_is_found(rank):
     assert model.noise_ == pytest.approx(0.1, rel=0.1)
 
 
-@pytest.mark.slow
 def test_the_rank_grows_when_the_data_asks():
     cells = np.argwhere(np.ones((130, 130)))
     values = (normal(130, 24) @ normal(24, 130)).ravel()

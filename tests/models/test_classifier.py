@@ -155,9 +155,9 @@ def test_bad_labels_are_named(labels, message):
         small().fit(X, labels)
 
 
-@pytest.mark.parametrize("inference", ["gibbs", "structured", "mean_field"])
-def test_every_inference_classifies(inference):
-    model = tb.BTNClassifier(3, inference=inference, random_state=0).fit(X, IS_ONE)
+@pytest.mark.parametrize(("rank", "inference"), [("auto", "gibbs"), (3, "structured"), (3, "mean_field")])
+def test_every_inference_classifies(rank, inference):
+    model = tb.BTNClassifier(rank, inference=inference, random_state=0).fit(X, IS_ONE)
     chances = model.predict_proba(X_NEW)
     assert rmse(chances[:, 1], ndtr(2 * F_NEW)) < 0.1
     assert_close(np.exp(model.predict_log_proba(X_NEW)), chances)

@@ -27,10 +27,12 @@ MODELS = [
     tb.BTNRegressor(2, Polynomial(3), Structured(mean_rank=3, **STEPS)),
     tb.BTNClassifier(2, Spline(5), GIBBS),
     tb.BTNClassifier(2, Polynomial(3), MeanField(**STEPS)),
-    tb.BTNClassifier(2, Polynomial(3), Structured(mean_rank=3, **STEPS)),
     tb.KernelCPRegressor(2, Cosine(3), 0.1, max_iter=5),
     tb.KernelCPRegressor(2, Cosine(3), 0.1, "sgd", max_iter=100),
     tb.FeatureLearningRegressor(CANDIDATES, 2, 0.1, max_iter=5),
+]
+SLOW_MODELS = [
+    tb.BTNClassifier(2, Polynomial(3), Structured(mean_rank=3, **STEPS)),
     tb.FeatureLearningRegressor(CANDIDATES, 2, solver="gibbs", max_iter=10),
     tb.FeatureLearningClassifier(CANDIDATES, 2, max_iter=10),
 ]
@@ -42,6 +44,12 @@ EXPECTED = {
 
 @parametrize_with_checks(MODELS, expected_failed_checks=lambda model: EXPECTED)
 def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.slow
+@parametrize_with_checks(SLOW_MODELS, expected_failed_checks=lambda model: EXPECTED)
+def test_estimator_checks_on_the_slower_models(estimator, check):
     check(estimator)
 
 
@@ -59,7 +67,7 @@ def test_estimator_checks_on_the_default_settings(estimator, check):
     check(estimator)
 
 
-@pytest.mark.parametrize("model", [MODELS[k] for k in (1, 3, 6, 8, 10)])
+@pytest.mark.parametrize("model", [*(MODELS[k] for k in (1, 3, 5, 7)), SLOW_MODELS[-1]])
 @pytest.mark.slow
 def test_a_grid_search_over_a_pipeline_in_two_processes_finds_what_single_fits_do(model):
     x, y, _ = table(90)

@@ -14,9 +14,9 @@ LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_
 TOLERANCE = {"float32": 2e-4, "float64": 1e-10}
 
 
-def slow(*values, **options):
+def slow(value):
     """A case of a parametrised test that is left to `pytest -m slow`."""
-    return pytest.param(*values, marks=pytest.mark.slow, **options)
+    return pytest.param(value, marks=pytest.mark.slow)
 
 
 def assert_close(actual, expected, tolerance=None):

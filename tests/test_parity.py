@@ -42,6 +42,7 @@ MODELS = {
     "classes by gibbs": tb.BTNClassifier(3, MAPS, Gibbs(**SWEEPS)),
     "classes by mean field": tb.BTNClassifier(3, MAPS, MeanField(batch_size=50, max_iter=5)),
 }
+SLOW = {"student's t by gibbs", "feature learning by gibbs", "classifier", "classes by gibbs"}  # on the stand-in
 
 TENSOR = tb.random_cp((9, 40, 6, 5), 3, full=True, random_state=0) + 0.001 * normal(9, 40, 6, 5)
 HOLES = np.where(normal(9, 40, 6, 5, seed=1) > 1, np.nan, TENSOR)
@@ -73,7 +74,7 @@ def results(model, xp):
         return [*model.predict(new, return_std=True), *model.predict_interval(new), model.sample_functions(new, 3)]
 
 
-@pytest.mark.parametrize("name", [slow(name) if name.endswith(("by gibbs", "classifier")) else name for name in MODELS])
+@pytest.mark.parametrize("name", [slow(name) if name in SLOW else name for name in MODELS])
 def test_models_agree_and_stay_on_the_device(gpu, name):
     for actual, expected in zip(results(MODELS[name], gpu), results(MODELS[name], np), strict=True):
         assert isinstance(actual, gpu.ndarray)

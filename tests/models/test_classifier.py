@@ -155,7 +155,7 @@ def test_bad_labels_are_named(labels, message):
         small().fit(X, labels)
 
 
-@pytest.mark.parametrize(("rank", "inference"), [("auto", "gibbs"), (3, "structured"), (3, "mean_field")])
+@pytest.mark.parametrize(("rank", "inference"), [("auto", "gibbs"), (3, "gibbs"), (3, "structured"), (3, "mean_field")])
 def test_every_inference_classifies(rank, inference):
     model = tb.BTNClassifier(rank, inference=inference, random_state=0).fit(X, IS_ONE)
     chances = model.predict_proba(X_NEW)
